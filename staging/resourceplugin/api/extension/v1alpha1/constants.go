@@ -1,0 +1,6 @@
+// Package v1alpha1 holds the optional services that a plugin can serve beside the base protocol.
+package v1alpha1
+
+// RevisionTrailer is the gRPC trailer in which a plugin that pushes updates
+// returns, in decimal, the Update.Revision that its Allocate reply reflects.
+const RevisionTrailer = "resource-plugin-revision"
