@@ -1,0 +1,92 @@
+// Package machine describes the processors and memory of the machine that it
+// runs on. It reads them with cAdvisor, so it sees what the kubelet sees.
+package machine
+
+import (
+	"slices"
+
+	"k8s.io/utils/cpuset"
+)
+
+// Topology is a machine's online CPUs and its memory.
+type Topology struct {
+	// Nodes is sorted by ID. IDs can have gaps, and a node can lack CPUs or memory.
+	Nodes []Node
+	// Isolated holds the online CPUs that the kernel's isolcpus parameter names.
+	Isolated cpuset.CPUSet
+}
+
+// Node is a NUMA node.
+type Node struct {
+	ID int
+	// Cores is sorted by lowest CPU.
+	Cores []Core
+	// Memory is in bytes, and includes the huge pages.
+	Memory uint64
+	// HugePages is sorted by page size.
+	HugePages []HugePages
+}
+
+// Core is a physical core.
+type Core struct {
+	// CPUs holds its hardware threads.
+	CPUs   cpuset.CPUSet
+	Socket int
+	// L3 is equal for the cores of one NUMA node that share a level 3 cache, and
+	// differs between nodes. Without cache data, each node counts as one cache.
+	L3 int
+}
+
+// HugePages is a node's pool of pages of one size.
+type HugePages struct {
+	// Size is in bytes.
+	Size  uint64
+	Count uint64
+}
+
+// CPUs returns all online CPUs.
+func (t *Topology) CPUs() cpuset.CPUSet {
+	all := cpuset.New()
+	for _, node := range t.Nodes {
+		all = all.Union(node.CPUs())
+	}
+	return all
+}
+
+// Node returns the NUMA node with the given ID.
+func (t *Topology) Node(id int) (Node, bool) {
+	i := slices.IndexFunc(t.Nodes, func(n Node) bool { return n.ID == id })
+	if i < 0 {
+		return Node{}, false
+	}
+	return t.Nodes[i], true
+}
+
+// CPUs returns the node's online CPUs.
+func (n Node) CPUs() cpuset.CPUSet {
+	var ids []int
+	for _, core := range n.Cores {
+		ids = append(ids, core.CPUs.UnsortedList()...)
+	}
+	return cpuset.New(ids...)
+}
+
+// Sockets returns the sorted sockets of the node's cores: usually one, none for
+// a node that has only memory, and several where the firmware interleaves memory.
+func (n Node) Sockets() []int {
+	var sockets []int
+	for _, core := range n.Cores {
+		sockets = append(sockets, core.Socket)
+	}
+	slices.Sort(sockets)
+	return slices.Compact(sockets)
+}
+
+// RegularMemory returns the bytes that are not set aside as huge pages.
+func (n Node) RegularMemory() uint64 {
+	free := n.Memory
+	for _, pool := range n.HugePages {
+		free -= min(free, pool.Size*pool.Count)
+	}
+	return free
+}
