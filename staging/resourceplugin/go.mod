@@ -5,6 +5,7 @@ go 1.26.0
 require (
 	google.golang.org/grpc v1.82.1
 	google.golang.org/protobuf v1.36.12-0.20260120151049-f2248ac996af
+	k8s.io/kubelet v0.37.2
 )
 
 require (
