@@ -91,6 +91,12 @@ func fromCAdvisor(nodes []cadvisor.Node, isolated cpuset.CPUSet) (*Topology, err
 			}
 			node.Cores = append(node.Cores, Core{CPUs: cpuset.New(core.Threads...), Socket: core.SocketID, L3: caches[key]})
 		}
+		if len(in.Distances) == len(nodes) {
+			node.Distances = map[int]uint64{}
+			for i, distance := range in.Distances {
+				node.Distances[nodes[i].Id] = distance
+			}
+		}
 		for _, pool := range in.HugePages {
 			node.HugePages = append(node.HugePages, HugePages{Size: pool.PageSize * 1024, Count: pool.NumPages})
 		}

@@ -27,7 +27,7 @@ func TestDiscoverAgreesWithTheKernel(t *testing.T) {
 func TestFromCAdvisor(t *testing.T) {
 	l3 := func(id int) []cadvisor.Cache { return []cadvisor.Cache{{Id: id, Level: 3}} }
 	topology, err := fromCAdvisor([]cadvisor.Node{
-		{Id: 10, Memory: 1 << 30},
+		{Id: 10, Memory: 1 << 30, Distances: []uint64{30, 20, 10}},
 		{Id: 2, Cores: []cadvisor.Core{{Threads: []int{3, 13}, SocketID: 1}}},
 		{
 			Id: 0, Memory: 4 << 30,
@@ -48,7 +48,7 @@ func TestFromCAdvisor(t *testing.T) {
 				Cores:     []Core{{CPUs: cpuset.New(0, 10)}, {CPUs: cpuset.New(1, 11)}, {CPUs: cpuset.New(2, 12), L3: 1}},
 			},
 			{ID: 2, Cores: []Core{{CPUs: cpuset.New(3, 13), Socket: 1, L3: 2}}},
-			{ID: 10, Memory: 1 << 30},
+			{ID: 10, Memory: 1 << 30, Distances: map[int]uint64{0: 30, 2: 20, 10: 10}},
 		},
 		Isolated: cpuset.New(3),
 	}, topology)

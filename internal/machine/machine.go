@@ -25,6 +25,8 @@ type Node struct {
 	Memory uint64
 	// HugePages is sorted by page size.
 	HugePages []HugePages
+	// Distances holds the firmware's cost of reaching each node, by ID, or is nil.
+	Distances map[int]uint64
 }
 
 // Core is a physical core.
