@@ -119,6 +119,8 @@ require (
 	tags.cncf.io/container-device-interface/specs-go v1.1.0
 )
 
+require github.com/hashicorp/yamux v0.1.2 // indirect
+
 require (
 	cel.dev/expr v0.25.1 // indirect
 	cyphar.com/go-pathrs v0.2.5 // indirect

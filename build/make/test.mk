@@ -1,0 +1,57 @@
+TESTBED := $(OUTPUT)/testbed
+UPSTREAM_VERSION = $(shell go list -m -f '{{.Version}}' k8s.io/kubernetes)
+UPSTREAM_LDFLAGS = -s -w -X k8s.io/component-base/version.gitVersion=$(UPSTREAM_VERSION)
+
+# A regular expression that picks specs by name, and a Ginkgo label filter.
+FOCUS ?=
+LABELS ?=
+# Most specs mostly wait, so more of them run at once than there are cores.
+PROCS ?= 4
+SOAK_TIME ?= 10m
+BENCH_FLAGS ?=
+export FOCUS LABELS
+
+$(TESTBED)/programs/containerd: build/tools/containerd/go.mod
+	@echo '==> Building containerd (about 3 minutes the first time)'
+	go -C build/tools/containerd build -tags no_btrfs,no_devmapper,no_tracing,no_zfs -ldflags '-s -w' -o $(@D)/ tool
+	@touch $@
+
+$(TESTBED)/bin/kube-apiserver: go.mod
+	@echo '==> Building kube-apiserver (about 6 minutes the first time)'
+	go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $@ k8s.io/kubernetes/cmd/kube-apiserver
+	@touch $@
+
+$(TESTBED)/bin/etcd: go.mod
+	@echo '==> Building etcd'
+	go build -ldflags '-s -w' -o $@ go.etcd.io/etcd/server/v3
+	@touch $@
+
+$(TESTBED)/bin/ginkgo: go.mod
+	go build -ldflags '-s -w' -o $@ github.com/onsi/ginkgo/v2/ginkgo
+	@touch $@
+
+$(TESTBED)/programs/kubelet-unpatched: go.mod
+	@echo '==> Building the unpatched kubelet'
+	go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $@ k8s.io/kubernetes/cmd/kubelet
+	@touch $@
+
+.PHONY: testbed-system
+testbed-system:
+	@build/testbed/setup.sh $(TESTBED)
+
+.PHONY: testbed
+testbed: testbed-system $(TESTBED)/programs/containerd $(TESTBED)/bin/etcd $(TESTBED)/bin/kube-apiserver ## Set up what a test node needs
+	go build -ldflags '-s -w' -o $(TESTBED)/programs/ ./test/e2e_node/cmd/...
+
+.PHONY: testbed-unpatched
+testbed-unpatched: $(TESTBED)/programs/kubelet-unpatched
+
+# Other areas add what their specs need as prerequisites of this target.
+.PHONY: node-specs
+node-specs: testbed kubelet programs $(TESTBED)/bin/ginkgo
+	go test -c -tags e2e -vet=off -ldflags '-s -w' -o $(TESTBED)/bin/e2e_node.test ./test/e2e_node
+
+.PHONY: test-node
+test-node: node-specs ## Run the node specs (FOCUS=regexp, LABELS='!guest', PROCS=4)
+	build/testbed/as-root.sh $(TESTBED)/bin/ginkgo --procs=$(PROCS) --timeout=40m --fail-on-empty --silence-skips \
+		--focus="$$FOCUS" --label-filter="!soak$${LABELS:+ && ($$LABELS)}" $(TESTBED)/bin/e2e_node.test

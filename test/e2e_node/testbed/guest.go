@@ -1,0 +1,88 @@
+package testbed
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+)
+
+// guest runs a node in QEMU.
+type guest struct {
+	kernel, initramfs, disk string
+	numaNodes               int
+}
+
+func newGuest(ctx context.Context, root, output string, subNUMA bool) (machine, error) {
+	g := guest{
+		kernel:    filepath.Join(output, "testbed/guest/vmlinuz"),
+		initramfs: filepath.Join(output, "testbed/guest/initramfs"),
+		disk:      filepath.Join(filepath.Dir(root), "disk"),
+		numaNodes: 2,
+	}
+	if subNUMA {
+		g.numaNodes = 4
+	}
+	if _, err := os.Stat(g.initramfs); err != nil {
+		return nil, fmt.Errorf("%w: run `make testbed`", err)
+	}
+	// Debian leaves /usr/sbin off an ordinary user's PATH.
+	mke2fs, err := exec.LookPath("mke2fs")
+	if err != nil {
+		mke2fs = "/usr/sbin/mke2fs"
+	}
+	// The file is sparse and new, so its tables and journal need no zeroing.
+	if out, err := exec.CommandContext(ctx, mke2fs, "-q", "-t", "ext4", "-E", "lazy_itable_init,lazy_journal_init,root_owner=0:0",
+		"-d", root, g.disk, "6G").CombinedOutput(); err != nil {
+		return nil, fmt.Errorf("make the guest's disk: %w: %s", err, out)
+	}
+	return g, nil
+}
+
+func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
+	args := []string{
+		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
+		"-smp", "8,sockets=2,cores=2,threads=2", "-m", "4G",
+		"-kernel", g.kernel, "-initrd", g.initramfs,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check",
+		// "unsafe" only ignores flushes to the host's disk. Killing QEMU loses
+		// what is in the guest's page cache, as a power cut does.
+		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + filepath.Base(g.disk),
+		"-device", "virtio-blk-pci,drive=disk,bus=pci.0,num-queues=1",
+		"-chardev", "socket,id=link,fd=3",
+		"-device", "virtio-serial-pci,bus=pci.0,max_ports=2", "-device", "virtserialport,chardev=link",
+	}
+	if kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0); err == nil {
+		_ = kvm.Close()
+		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
+	} else {
+		// QEMU describes hyperthreads only for an Intel CPU.
+		args = append(args, "-accel", "tcg,thread=multi", "-cpu", "max,vendor=GenuineIntel")
+	}
+	cpus := 8 / g.numaNodes
+	for node := range g.numaNodes {
+		args = append(args,
+			"-object", fmt.Sprintf("memory-backend-ram,id=ram%d,size=%dG", node, 4/g.numaNodes),
+			"-numa", fmt.Sprintf("node,nodeid=%d,memdev=ram%[1]d,cpus=%d-%d", node, cpus*node, cpus*(node+1)-1))
+	}
+	for socket := range 2 {
+		args = append(args,
+			// A PCI expander bridge is what gives a device a NUMA node.
+			"-device", fmt.Sprintf("pxb,id=bridge%d,bus=pci.0,numa_node=%d,bus_nr=%d", socket, socket*g.numaNodes/2, 32*(socket+1)),
+			// Each NIC is alone on a hub of its own, so it reaches nothing.
+			"-netdev", fmt.Sprintf("hubport,id=net%d,hubid=%[1]d", socket),
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=net%d,bus=bridge%[1]d,addr=1,speed=10000,duplex=full,romfile=", socket))
+	}
+	cmd := exec.Command("qemu-system-x86_64", args...)
+	cmd.Dir = filepath.Dir(g.disk)
+	cmd.ExtraFiles = []*os.File{link}
+	return startOnHost(cmd, filepath.Join(logDir, "console.log"), syscall.SIGKILL)
+}
+
+func (guest) halt(running *hostProcess, disconnect func()) error {
+	running.kill()
+	disconnect()
+	return nil
+}
