@@ -44,8 +44,3 @@ const (
 	QoSLevelReclaimed = "reclaimed_cores"
 	QoSLevelSystem    = "system_cores"
 )
-
-// AnnotationContainerRequests is set by the kubelet in the one hint request of a
-// pod under the topology manager's pod scope, which carries the pod's total. It
-// is a JSON object that gives the request of each MAIN and SIDECAR container.
-const AnnotationContainerRequests = "kubelet-resource-plugins/container-requests"

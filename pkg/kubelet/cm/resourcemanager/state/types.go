@@ -39,6 +39,7 @@ type Options struct {
 	Reconcile     bool `json:"reconcile,omitempty"`
 	AllContainers bool `json:"allContainers,omitempty"`
 	Pushes        bool `json:"pushes,omitempty"`
+	PodRequests   bool `json:"podRequests,omitempty"`
 }
 
 // Pod is one pod's standing with the plugins.

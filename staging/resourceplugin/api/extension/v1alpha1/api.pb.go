@@ -66,6 +66,8 @@ type GetFeaturesResponse struct {
 	AllContainers bool `protobuf:"varint,1,opt,name=all_containers,json=allContainers,proto3" json:"all_containers,omitempty"`
 	// The plugin serves Updates, and is not polled while that stream is open.
 	PushesUpdates bool `protobuf:"varint,2,opt,name=pushes_updates,json=pushesUpdates,proto3" json:"pushes_updates,omitempty"`
+	// Send PodRequests with each GetTopologyHints and Allocate.
+	PodRequests   bool `protobuf:"varint,3,opt,name=pod_requests,json=podRequests,proto3" json:"pod_requests,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -114,6 +116,132 @@ func (x *GetFeaturesResponse) GetPushesUpdates() bool {
 	return false
 }
 
+func (x *GetFeaturesResponse) GetPodRequests() bool {
+	if x != nil {
+		return x.PodRequests
+	}
+	return false
+}
+
+// PodRequests shows a plugin the rest of the pod that it is asked about. It
+// travels, marshalled, in the gRPC metadata "resource-plugin-pod-requests-bin".
+type PodRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call is the one hint request under the topology manager's pod scope,
+	// and its quantity is the pod's total.
+	PodScope      bool                 `protobuf:"varint,1,opt,name=pod_scope,json=podScope,proto3" json:"pod_scope,omitempty"`
+	Containers    []*ContainerRequests `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PodRequests) Reset() {
+	*x = PodRequests{}
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PodRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PodRequests) ProtoMessage() {}
+
+func (x *PodRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PodRequests.ProtoReflect.Descriptor instead.
+func (*PodRequests) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *PodRequests) GetPodScope() bool {
+	if x != nil {
+		return x.PodScope
+	}
+	return false
+}
+
+func (x *PodRequests) GetContainers() []*ContainerRequests {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+type ContainerRequests struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Type  v1alpha1.ContainerType `protobuf:"varint,2,opt,name=type,proto3,enum=resourceplugin.v1alpha1.ContainerType" json:"type,omitempty"`
+	// By the name that the container used, as a plugin would be asked for it: a
+	// request made only at pod level is the main container's, and the cpu and
+	// memory of a DaemonSet pod that is left alone are missing.
+	Requests      map[string]float64 `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerRequests) Reset() {
+	*x = ContainerRequests{}
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerRequests) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerRequests) ProtoMessage() {}
+
+func (x *ContainerRequests) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerRequests.ProtoReflect.Descriptor instead.
+func (*ContainerRequests) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ContainerRequests) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ContainerRequests) GetType() v1alpha1.ContainerType {
+	if x != nil {
+		return x.Type
+	}
+	return v1alpha1.ContainerType(0)
+}
+
+func (x *ContainerRequests) GetRequests() map[string]float64 {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
 type WatchUpdatesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -122,7 +250,7 @@ type WatchUpdatesRequest struct {
 
 func (x *WatchUpdatesRequest) Reset() {
 	*x = WatchUpdatesRequest{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[2]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -134,7 +262,7 @@ func (x *WatchUpdatesRequest) String() string {
 func (*WatchUpdatesRequest) ProtoMessage() {}
 
 func (x *WatchUpdatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[2]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -147,7 +275,7 @@ func (x *WatchUpdatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchUpdatesRequest.ProtoReflect.Descriptor instead.
 func (*WatchUpdatesRequest) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{2}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{4}
 }
 
 // Update is the plugin's whole state if it is the first of its stream, and
@@ -169,7 +297,7 @@ type Update struct {
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -181,7 +309,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -194,7 +322,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{3}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Update) GetRevision() uint64 {
@@ -235,7 +363,7 @@ type ContainerReference struct {
 
 func (x *ContainerReference) Reset() {
 	*x = ContainerReference{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -247,7 +375,7 @@ func (x *ContainerReference) String() string {
 func (*ContainerReference) ProtoMessage() {}
 
 func (x *ContainerReference) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -260,7 +388,7 @@ func (x *ContainerReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerReference.ProtoReflect.Descriptor instead.
 func (*ContainerReference) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{4}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ContainerReference) GetPodUid() string {
@@ -290,7 +418,7 @@ type ContainerAllocation struct {
 
 func (x *ContainerAllocation) Reset() {
 	*x = ContainerAllocation{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -302,7 +430,7 @@ func (x *ContainerAllocation) String() string {
 func (*ContainerAllocation) ProtoMessage() {}
 
 func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -315,7 +443,7 @@ func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerAllocation.ProtoReflect.Descriptor instead.
 func (*ContainerAllocation) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{5}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ContainerAllocation) GetContainer() *ContainerReference {
@@ -344,10 +472,23 @@ var File_resourceplugin_extension_v1alpha1_api_proto protoreflect.FileDescriptor
 const file_resourceplugin_extension_v1alpha1_api_proto_rawDesc = "" +
 	"\n" +
 	"+resourceplugin/extension/v1alpha1/api.proto\x12!resourceplugin.extension.v1alpha1\x1a!resourceplugin/v1alpha1/api.proto\"\x14\n" +
-	"\x12GetFeaturesRequest\"c\n" +
+	"\x12GetFeaturesRequest\"\x86\x01\n" +
 	"\x13GetFeaturesResponse\x12%\n" +
 	"\x0eall_containers\x18\x01 \x01(\bR\rallContainers\x12%\n" +
-	"\x0epushes_updates\x18\x02 \x01(\bR\rpushesUpdates\"\x15\n" +
+	"\x0epushes_updates\x18\x02 \x01(\bR\rpushesUpdates\x12!\n" +
+	"\fpod_requests\x18\x03 \x01(\bR\vpodRequests\"\x80\x01\n" +
+	"\vPodRequests\x12\x1b\n" +
+	"\tpod_scope\x18\x01 \x01(\bR\bpodScope\x12T\n" +
+	"\n" +
+	"containers\x18\x02 \x03(\v24.resourceplugin.extension.v1alpha1.ContainerRequestsR\n" +
+	"containers\"\x80\x02\n" +
+	"\x11ContainerRequests\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
+	"\x04type\x18\x02 \x01(\x0e2&.resourceplugin.v1alpha1.ContainerTypeR\x04type\x12^\n" +
+	"\brequests\x18\x03 \x03(\v2B.resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntryR\brequests\x1a;\n" +
+	"\rRequestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x15\n" +
 	"\x13WatchUpdatesRequest\"\xb0\x02\n" +
 	"\x06Update\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12P\n" +
@@ -383,36 +524,43 @@ func file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP() []byte {
 	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescData
 }
 
-var file_resourceplugin_extension_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_resourceplugin_extension_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_resourceplugin_extension_v1alpha1_api_proto_goTypes = []any{
 	(*GetFeaturesRequest)(nil),  // 0: resourceplugin.extension.v1alpha1.GetFeaturesRequest
 	(*GetFeaturesResponse)(nil), // 1: resourceplugin.extension.v1alpha1.GetFeaturesResponse
-	(*WatchUpdatesRequest)(nil), // 2: resourceplugin.extension.v1alpha1.WatchUpdatesRequest
-	(*Update)(nil),              // 3: resourceplugin.extension.v1alpha1.Update
-	(*ContainerReference)(nil),  // 4: resourceplugin.extension.v1alpha1.ContainerReference
-	(*ContainerAllocation)(nil), // 5: resourceplugin.extension.v1alpha1.ContainerAllocation
-	nil,                         // 6: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
-	(*v1alpha1.GetTopologyAwareAllocatableResourcesResponse)(nil), // 7: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
-	(*v1alpha1.ResourceAllocation)(nil),                           // 8: resourceplugin.v1alpha1.ResourceAllocation
-	(*v1alpha1.TopologyAwareResource)(nil),                        // 9: resourceplugin.v1alpha1.TopologyAwareResource
+	(*PodRequests)(nil),         // 2: resourceplugin.extension.v1alpha1.PodRequests
+	(*ContainerRequests)(nil),   // 3: resourceplugin.extension.v1alpha1.ContainerRequests
+	(*WatchUpdatesRequest)(nil), // 4: resourceplugin.extension.v1alpha1.WatchUpdatesRequest
+	(*Update)(nil),              // 5: resourceplugin.extension.v1alpha1.Update
+	(*ContainerReference)(nil),  // 6: resourceplugin.extension.v1alpha1.ContainerReference
+	(*ContainerAllocation)(nil), // 7: resourceplugin.extension.v1alpha1.ContainerAllocation
+	nil,                         // 8: resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
+	nil,                         // 9: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
+	(v1alpha1.ContainerType)(0), // 10: resourceplugin.v1alpha1.ContainerType
+	(*v1alpha1.GetTopologyAwareAllocatableResourcesResponse)(nil), // 11: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
+	(*v1alpha1.ResourceAllocation)(nil),                           // 12: resourceplugin.v1alpha1.ResourceAllocation
+	(*v1alpha1.TopologyAwareResource)(nil),                        // 13: resourceplugin.v1alpha1.TopologyAwareResource
 }
 var file_resourceplugin_extension_v1alpha1_api_proto_depIdxs = []int32{
-	5, // 0: resourceplugin.extension.v1alpha1.Update.changed:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation
-	4, // 1: resourceplugin.extension.v1alpha1.Update.removed:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
-	7, // 2: resourceplugin.extension.v1alpha1.Update.allocatable:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
-	4, // 3: resourceplugin.extension.v1alpha1.ContainerAllocation.container:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
-	8, // 4: resourceplugin.extension.v1alpha1.ContainerAllocation.allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation
-	6, // 5: resourceplugin.extension.v1alpha1.ContainerAllocation.topology:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
-	9, // 6: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
-	0, // 7: resourceplugin.extension.v1alpha1.Features.GetFeatures:input_type -> resourceplugin.extension.v1alpha1.GetFeaturesRequest
-	2, // 8: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:input_type -> resourceplugin.extension.v1alpha1.WatchUpdatesRequest
-	1, // 9: resourceplugin.extension.v1alpha1.Features.GetFeatures:output_type -> resourceplugin.extension.v1alpha1.GetFeaturesResponse
-	3, // 10: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:output_type -> resourceplugin.extension.v1alpha1.Update
-	9, // [9:11] is the sub-list for method output_type
-	7, // [7:9] is the sub-list for method input_type
-	7, // [7:7] is the sub-list for extension type_name
-	7, // [7:7] is the sub-list for extension extendee
-	0, // [0:7] is the sub-list for field type_name
+	3,  // 0: resourceplugin.extension.v1alpha1.PodRequests.containers:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests
+	10, // 1: resourceplugin.extension.v1alpha1.ContainerRequests.type:type_name -> resourceplugin.v1alpha1.ContainerType
+	8,  // 2: resourceplugin.extension.v1alpha1.ContainerRequests.requests:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
+	7,  // 3: resourceplugin.extension.v1alpha1.Update.changed:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation
+	6,  // 4: resourceplugin.extension.v1alpha1.Update.removed:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
+	11, // 5: resourceplugin.extension.v1alpha1.Update.allocatable:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
+	6,  // 6: resourceplugin.extension.v1alpha1.ContainerAllocation.container:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
+	12, // 7: resourceplugin.extension.v1alpha1.ContainerAllocation.allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation
+	9,  // 8: resourceplugin.extension.v1alpha1.ContainerAllocation.topology:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
+	13, // 9: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
+	0,  // 10: resourceplugin.extension.v1alpha1.Features.GetFeatures:input_type -> resourceplugin.extension.v1alpha1.GetFeaturesRequest
+	4,  // 11: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:input_type -> resourceplugin.extension.v1alpha1.WatchUpdatesRequest
+	1,  // 12: resourceplugin.extension.v1alpha1.Features.GetFeatures:output_type -> resourceplugin.extension.v1alpha1.GetFeaturesResponse
+	5,  // 13: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:output_type -> resourceplugin.extension.v1alpha1.Update
+	12, // [12:14] is the sub-list for method output_type
+	10, // [10:12] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_resourceplugin_extension_v1alpha1_api_proto_init() }
@@ -426,7 +574,7 @@ func file_resourceplugin_extension_v1alpha1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_resourceplugin_extension_v1alpha1_api_proto_rawDesc), len(file_resourceplugin_extension_v1alpha1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -4,3 +4,6 @@ package v1alpha1
 // RevisionTrailer is the gRPC trailer in which a plugin that pushes updates
 // returns, in decimal, the Update.Revision that its Allocate reply reflects.
 const RevisionTrailer = "resource-plugin-revision"
+
+// PodRequestsMetadata is the gRPC metadata key that holds a marshalled PodRequests.
+const PodRequestsMetadata = "resource-plugin-pod-requests-bin"

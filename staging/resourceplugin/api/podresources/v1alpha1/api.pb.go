@@ -772,7 +772,7 @@ type GetStatusResponse struct {
 	TopologyScope  string                 `protobuf:"bytes,2,opt,name=topology_scope,json=topologyScope,proto3" json:"topology_scope,omitempty"`
 	// Every owned resource, by name.
 	Resources []*ResourceStatus `protobuf:"bytes,3,rep,name=resources,proto3" json:"resources,omitempty"`
-	// Every pod that holds, waits for or is releasing something, by namespace and name.
+	// Every admitted pod, and every pod that is being released, by namespace and name.
 	Pods          []*PodStatus `protobuf:"bytes,4,rep,name=pods,proto3" json:"pods,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
