@@ -46,7 +46,8 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
 		"-smp", "8,sockets=2,cores=2,threads=2", "-m", "4G",
 		"-kernel", g.kernel, "-initrd", g.initramfs,
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check",
+		// Without tsc=reliable, every reading of the clock is an emulated device access.
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog init_on_alloc=0 cryptomgr.notests",
 		// "unsafe" only ignores flushes to the host's disk. Killing QEMU loses
 		// what is in the guest's page cache, as a power cut does.
 		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + filepath.Base(g.disk),
@@ -58,8 +59,9 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		_ = kvm.Close()
 		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
 	} else {
-		// QEMU describes hyperthreads only for an Intel CPU.
-		args = append(args, "-accel", "tcg,thread=multi", "-cpu", "max,vendor=GenuineIntel")
+		// An old Intel CPU: QEMU emulates wide vector instructions slowly, and
+		// describes hyperthreads only for this vendor.
+		args = append(args, "-accel", "tcg,thread=multi", "-cpu", "Nehalem")
 	}
 	cpus := 8 / g.numaNodes
 	for node := range g.numaNodes {
@@ -73,7 +75,7 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 			"-device", fmt.Sprintf("pxb,id=bridge%d,bus=pci.0,numa_node=%d,bus_nr=%d", socket, socket*g.numaNodes/2, 32*(socket+1)),
 			// Each NIC is alone on a hub of its own, so it reaches nothing.
 			"-netdev", fmt.Sprintf("hubport,id=net%d,hubid=%[1]d", socket),
-			"-device", fmt.Sprintf("virtio-net-pci,netdev=net%d,bus=bridge%[1]d,addr=1,speed=10000,duplex=full,romfile=", socket))
+			"-device", fmt.Sprintf("virtio-net-pci,netdev=net%d,bus=bridge%[1]d,addr=1,mac=52:54:00:00:00:0%[1]d,speed=10000,duplex=full,romfile=", socket))
 	}
 	cmd := exec.Command("qemu-system-x86_64", args...)
 	cmd.Dir = filepath.Dir(g.disk)

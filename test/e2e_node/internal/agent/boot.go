@@ -28,10 +28,15 @@ func BootGuest() error {
 	}, commonMounts...)); err != nil {
 		return err
 	}
-	if err := mountCgroupV2(); err != nil {
+	if err := errors.Join(mountCgroupV2(), nameNICs()); err != nil {
 		return err
 	}
 	if err := finishBoot(); err != nil {
+		return err
+	}
+	// Eight emulated CPUs may share two real ones, where Go's idle spinning and
+	// parallel garbage collection only get in each other's way.
+	if err := errors.Join(os.Setenv("GOMAXPROCS", "2"), os.Setenv("GOGC", "400")); err != nil {
 		return err
 	}
 	// The port appears a moment after its driver is loaded.
@@ -168,6 +173,26 @@ func finishBoot() error {
 	}
 	if err := setUpNetwork(); err != nil {
 		return fmt.Errorf("set up the network: %w", err)
+	}
+	return nil
+}
+
+// nameNICs numbers a guest's NICs by the last byte of their address, since the
+// kernel numbers them in whatever order the firmware lists their bridges.
+func nameNICs() error {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return err
+	}
+	// The first round frees the names.
+	for _, prefix := range []string{"renamed", "eth"} {
+		for _, link := range links {
+			if address := link.Attrs().HardwareAddr; link.Attrs().EncapType == "ether" && link.Type() == "device" {
+				if err := netlink.LinkSetName(link, prefix+strconv.Itoa(int(address[len(address)-1]))); err != nil {
+					return err
+				}
+			}
+		}
 	}
 	return nil
 }
