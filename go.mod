@@ -121,6 +121,8 @@ require (
 
 require github.com/hashicorp/yamux v0.1.2 // indirect
 
+require pgregory.net/rapid v1.3.0 // indirect
+
 require (
 	cel.dev/expr v0.25.1 // indirect
 	cyphar.com/go-pathrs v0.2.5 // indirect
