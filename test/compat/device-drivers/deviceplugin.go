@@ -1,0 +1,102 @@
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"k8s.io/apimachinery/pkg/util/wait"
+	deviceapi "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+	"k8s.io/utils/cpuset"
+)
+
+// devicePlugin offers one device on each of some NUMA nodes, and names a container's in $DEVICES.
+type devicePlugin struct {
+	deviceapi.UnimplementedDevicePluginServer
+	resource string
+	nodes    []int
+}
+
+func runDevicePlugin(ctx context.Context, args []string) error {
+	flags := flag.NewFlagSet("device-plugin", flag.ExitOnError)
+	resource := flags.String("resource", "example.com/device", "the resource to offer")
+	nodeList := flags.String("numa-nodes", "0", "the NUMA nodes that have a device")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	nodes, err := cpuset.Parse(*nodeList)
+	if err != nil {
+		return fmt.Errorf("--numa-nodes: %w", err)
+	}
+	plugin := &devicePlugin{resource: *resource, nodes: nodes.List()}
+	for ctx.Err() == nil {
+		if err := plugin.serve(ctx); err != nil && ctx.Err() == nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// serve registers, and returns when a kubelet that starts has deleted the socket.
+func (p *devicePlugin) serve(ctx context.Context) error {
+	socket := filepath.Join(deviceapi.DevicePluginPath, fmt.Sprintf("device-%d.sock", os.Getpid()))
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		return err
+	}
+	server := grpc.NewServer()
+	deviceapi.RegisterDevicePluginServer(server, p)
+	go func() { _ = server.Serve(listener) }()
+	defer server.Stop()
+
+	conn, err := grpc.NewClient("unix://"+deviceapi.KubeletSocket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }()
+	request := &deviceapi.RegisterRequest{Version: deviceapi.Version, Endpoint: filepath.Base(socket), ResourceName: p.resource}
+	if _, err := deviceapi.NewRegistrationClient(conn).Register(ctx, request, grpc.WaitForReady(true)); err != nil {
+		return fmt.Errorf("register %s: %w", p.resource, err)
+	}
+	return wait.PollUntilContextCancel(ctx, 200*time.Millisecond, false, func(context.Context) (bool, error) {
+		_, err := os.Stat(socket)
+		return err != nil, nil
+	})
+}
+
+func (*devicePlugin) GetDevicePluginOptions(context.Context, *deviceapi.Empty) (*deviceapi.DevicePluginOptions, error) {
+	return &deviceapi.DevicePluginOptions{}, nil
+}
+
+func (p *devicePlugin) ListAndWatch(_ *deviceapi.Empty, stream deviceapi.DevicePlugin_ListAndWatchServer) error {
+	var devices []*deviceapi.Device
+	for _, node := range p.nodes {
+		devices = append(devices, &deviceapi.Device{
+			ID:       fmt.Sprintf("device-%d", node),
+			Health:   deviceapi.Healthy,
+			Topology: &deviceapi.TopologyInfo{Nodes: []*deviceapi.NUMANode{{ID: int64(node)}}},
+		})
+	}
+	if err := stream.Send(&deviceapi.ListAndWatchResponse{Devices: devices}); err != nil {
+		return err
+	}
+	<-stream.Context().Done()
+	return nil
+}
+
+func (*devicePlugin) Allocate(_ context.Context, request *deviceapi.AllocateRequest) (*deviceapi.AllocateResponse, error) {
+	response := &deviceapi.AllocateResponse{}
+	for _, container := range request.GetContainerRequests() {
+		response.ContainerResponses = append(response.ContainerResponses, &deviceapi.ContainerAllocateResponse{
+			Envs: map[string]string{"DEVICES": strings.Join(container.GetDevicesIds(), ",")},
+		})
+	}
+	return response, nil
+}
