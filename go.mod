@@ -124,6 +124,12 @@ require github.com/hashicorp/yamux v0.1.2 // indirect
 require pgregory.net/rapid v1.3.0 // indirect
 
 require (
+	github.com/k8stopologyawareschedwg/noderesourcetopology-api v0.1.4 // indirect
+	github.com/k8stopologyawareschedwg/podfingerprint v0.3.0 // indirect
+	github.com/kubewharf/katalyst-api v0.5.1-0.20240508015926-0f4045cf6899 // indirect
+)
+
+require (
 	cel.dev/expr v0.25.1 // indirect
 	cyphar.com/go-pathrs v0.2.5 // indirect
 	github.com/Azure/go-ansiterm v0.0.0-20250102033503-faa5f7b0171c // indirect
