@@ -1,0 +1,103 @@
+package resourceplugin
+
+import (
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+)
+
+// Allocation is what a container gets. All of it is optional. Changes to Amounts
+// and Cgroup reach a running container; the rest apply when it is next created.
+type Allocation struct {
+	// Amounts is what it takes from the plugin's zones.
+	Amounts     []Amount          `json:"amounts,omitempty"`
+	Cgroup      Cgroup            `json:"cgroup,omitzero"`
+	Envs        map[string]string `json:"envs,omitempty"`
+	Annotations map[string]string `json:"annotations,omitempty"`
+	Mounts      []Mount           `json:"mounts,omitempty"`
+	Devices     []Device          `json:"devices,omitempty"`
+	// Notes are stored for the plugin's own use, and never sent.
+	Notes map[string]string `json:"notes,omitempty"`
+}
+
+// Cgroup holds values that override the kubelet's. A zero field sets nothing, and
+// does not undo an earlier value.
+type Cgroup struct {
+	// CPUs and Mems are cpusets, such as "0-3,8".
+	CPUs string `json:"cpus,omitempty"`
+	Mems string `json:"mems,omitempty"`
+	// CPUQuota and CPUPeriod are in microseconds. A quota of -1 is no limit.
+	CPUQuota  int64 `json:"cpuQuota,omitempty"`
+	CPUPeriod int64 `json:"cpuPeriod,omitempty"`
+	CPUShares int64 `json:"cpuShares,omitempty"`
+	// MemoryLimit and MemorySwapLimit are in bytes.
+	MemoryLimit     int64 `json:"memoryLimit,omitempty"`
+	MemorySwapLimit int64 `json:"memorySwapLimit,omitempty"`
+	// OOMScoreAdj takes effect only when the container is created.
+	OOMScoreAdj *int64 `json:"oomScoreAdj,omitempty"`
+}
+
+// Mount is a host path to bind into the container.
+type Mount struct {
+	HostPath      string `json:"hostPath"`
+	ContainerPath string `json:"containerPath"`
+	ReadOnly      bool   `json:"readOnly,omitempty"`
+}
+
+// Device is a device node to create in the container.
+type Device struct {
+	HostPath      string `json:"hostPath"`
+	ContainerPath string `json:"containerPath"`
+	// Permissions holds any of the letters r, w and m.
+	Permissions string `json:"permissions"`
+}
+
+// Grant is an allocation that a container holds.
+type Grant struct {
+	// Resource is the name of the plugin that made it.
+	Resource  string    `json:"resource"`
+	Container Container `json:"container"`
+	// Requested is the quantity that it answers.
+	Requested float64 `json:"requested"`
+	Allocation
+}
+
+// Nodes returns the sorted NUMA nodes of the amounts, without AnyNode.
+func (a Allocation) Nodes() []int {
+	var nodes []int
+	for _, amount := range a.Amounts {
+		if amount.Node != AnyNode {
+			nodes = append(nodes, amount.Node)
+		}
+	}
+	slices.Sort(nodes)
+	return slices.Compact(nodes)
+}
+
+func (a Allocation) validate() error {
+	for _, amount := range a.Amounts {
+		if !isQuantity(amount.Quantity) || amount.Node < AnyNode {
+			return fmt.Errorf("the plugin allocated an impossible %v on NUMA node %d", amount.Quantity, amount.Node)
+		}
+	}
+	return nil
+}
+
+func isQuantity(q float64) bool { return q >= 0 && !math.IsInf(q, 0) }
+
+func (g Grant) key() string { return grantKey(g.Resource, g.Container.PodUID, g.Container.Name) }
+
+func grantKey(resource, podUID, container string) string {
+	return podUID + " " + container + " " + resource
+}
+
+// clone keeps a plugin that edits a grant from editing the SDK's record of it.
+func (g Grant) clone() Grant {
+	g.Amounts, g.Mounts, g.Devices = slices.Clone(g.Amounts), slices.Clone(g.Mounts), slices.Clone(g.Devices)
+	g.Envs, g.Annotations, g.Notes = maps.Clone(g.Envs), maps.Clone(g.Annotations), maps.Clone(g.Notes)
+	if g.Cgroup.OOMScoreAdj != nil {
+		g.Cgroup.OOMScoreAdj = new(*g.Cgroup.OOMScoreAdj)
+	}
+	return g
+}

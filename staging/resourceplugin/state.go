@@ -1,0 +1,90 @@
+package resourceplugin
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// State is the grants of every plugin that shares the state folder. It is valid
+// until the function that received it returns.
+type State struct {
+	grants  map[string]Grant
+	zones   map[string][]Zone
+	revised map[string]Grant
+}
+
+// Grants returns the grants of one resource, by pod UID and container name.
+func (s *State) Grants(resource string) []Grant {
+	var grants []Grant
+	for key, grant := range s.grants {
+		if grant.Resource == resource {
+			grants = append(grants, s.current(key, grant).clone())
+		}
+	}
+	slices.SortFunc(grants, func(a, b Grant) int {
+		return cmp.Or(cmp.Compare(a.Container.PodUID, b.Container.PodUID), cmp.Compare(a.Container.Name, b.Container.Name))
+	})
+	return grants
+}
+
+// Grant returns what one container holds of one resource. In Allocate, that is
+// the grant which the result will replace.
+func (s *State) Grant(resource string, container Container) (Grant, bool) {
+	key := grantKey(resource, container.PodUID, container.Name)
+	grant, found := s.grants[key]
+	return s.current(key, grant).clone(), found
+}
+
+// Free returns, for each zone of a resource in order, the quantity that a request
+// could have: what is neither reserved nor held by another container. It is empty
+// for a resource that this process does not serve.
+func (s *State) Free(resource string, request Request) []Amount {
+	used := map[Location]float64{}
+	for key, grant := range s.grants {
+		if grant.Resource == resource && !request.Replaces(grant) {
+			for _, amount := range s.current(key, grant).Amounts {
+				used[amount.Location] += amount.Quantity
+			}
+		}
+	}
+	var free []Amount
+	for _, zone := range s.zones[resource] {
+		free = append(free, Amount{zone.Location, max(0, zone.Capacity-zone.Reserved-used[zone.Location])})
+	}
+	return free
+}
+
+// Revise replaces the allocation of an existing grant. Within Allocate the change
+// is stored together with the result, or not at all, and is pushed to the kubelet.
+// Within Hints it is forgotten.
+func (s *State) Revise(grant Grant) {
+	stored, found := s.grants[grant.key()]
+	if !found {
+		return
+	}
+	if s.revised == nil {
+		s.revised = map[string]Grant{}
+	}
+	stored.Allocation = grant.clone().Allocation
+	s.revised[grant.key()] = stored
+}
+
+func (s *State) current(key string, stored Grant) Grant {
+	if revised, found := s.revised[key]; found {
+		return revised
+	}
+	return stored
+}
+
+// nodes returns the sorted NUMA nodes that any of this process's resources is on.
+func (s *State) nodes() []int {
+	seen := map[int]bool{}
+	for _, zones := range s.zones {
+		for _, zone := range zones {
+			seen[zone.Node] = true
+		}
+	}
+	delete(seen, AnyNode)
+	return slices.Sorted(maps.Keys(seen))
+}

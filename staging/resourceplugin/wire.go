@@ -1,0 +1,234 @@
+package resourceplugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
+	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// maxNameLength is the limit on the part of a qualified name after its domain.
+const maxNameLength = 63
+
+func decodeRequest(ctx context.Context, in *api.ResourceRequest) (Request, error) {
+	request := Request{
+		Container: Container{
+			PodUID: in.PodUid, PodNamespace: in.PodNamespace, PodName: in.PodName,
+			Name: in.ContainerName, Type: decodeContainerType(in.ContainerType),
+		},
+		Resource:    in.ResourceName,
+		Quantity:    in.ResourceRequests[in.ResourceName],
+		Resize:      in.Annotations[api.AnnotationResizing] == "true",
+		QoSClass:    in.NativeQosClass,
+		Labels:      in.Labels,
+		Annotations: in.Annotations,
+	}
+	if in.PodUid == "" || in.ContainerName == "" {
+		return Request{}, errors.New("the request lacks a pod UID or a container name")
+	}
+	if !isQuantity(request.Quantity) {
+		return Request{}, fmt.Errorf("the request is for %v of %s", request.Quantity, request.Resource)
+	}
+	for _, node := range in.GetHint().GetNodes() {
+		request.Nodes = append(request.Nodes, int(node))
+	}
+	values := metadata.ValueFromIncomingContext(ctx, extension.PodRequestsMetadata)
+	if len(values) == 0 {
+		request.Pod = []ContainerRequests{{in.ContainerName, request.Container.Type, map[string]float64{request.Resource: request.Quantity}}}
+		return request, nil
+	}
+	var pod extension.PodRequests
+	if err := proto.Unmarshal([]byte(values[0]), &pod); err != nil {
+		return Request{}, fmt.Errorf("metadata %s: %w", extension.PodRequestsMetadata, err)
+	}
+	request.WholePod = pod.PodScope
+	for _, container := range pod.Containers {
+		for resource, quantity := range container.Requests {
+			if !isQuantity(quantity) {
+				return Request{}, fmt.Errorf("container %s requests %v of %s", container.Name, quantity, resource)
+			}
+		}
+		request.Pod = append(request.Pod, ContainerRequests{container.Name, decodeContainerType(container.Type), container.Requests})
+	}
+	return request, nil
+}
+
+func decodeContainerType(t api.ContainerType) ContainerType {
+	switch t {
+	case api.ContainerType_INIT:
+		return Init
+	case api.ContainerType_MAIN:
+		return Main
+	default:
+		return Sidecar
+	}
+}
+
+// encodeHints keeps the difference between a nil list and an empty one.
+func encodeHints(hints []Hint) *api.ListOfTopologyHints {
+	if hints == nil {
+		return nil
+	}
+	list := &api.ListOfTopologyHints{}
+	for _, hint := range hints {
+		encoded := &api.TopologyHint{Preferred: hint.Preferred}
+		for _, node := range hint.Nodes {
+			if node == AnyNode {
+				return nil
+			}
+			encoded.Nodes = append(encoded.Nodes, uint64(node))
+		}
+		list.Hints = append(list.Hints, encoded)
+	}
+	return list
+}
+
+// isExtended reports whether the Node's capacity of a resource is the plugin's to give.
+func isExtended(resource string) bool { return strings.Contains(resource, "/") }
+
+func encodeAllocation(grant Grant) *api.ResourceAllocation {
+	own := &api.ResourceAllocationInfo{
+		IsNodeResource:    isExtended(grant.Resource),
+		IsScalarResource:  true,
+		AllocatedQuantity: grant.Requested,
+		Envs:              grant.Envs,
+		Annotations:       grant.Annotations,
+	}
+	if len(grant.Amounts) > 0 {
+		own.AllocatedQuantity, _ = encodeAmounts(grant.Amounts, nil)
+	}
+	if nodes := grant.Nodes(); len(nodes) > 0 {
+		own.ResourceHints = encodeHints([]Hint{{Nodes: nodes, Preferred: true}})
+		own.TopologyAssignments = map[uint64]uint64{}
+		for _, amount := range grant.Amounts {
+			if amount.Node != AnyNode {
+				own.TopologyAssignments[uint64(amount.Node)] += uint64(amount.Quantity)
+			}
+		}
+	}
+	for _, m := range grant.Mounts {
+		own.Mounts = append(own.Mounts, &api.Mount{HostPath: m.HostPath, ContainerPath: m.ContainerPath, ReadOnly: m.ReadOnly})
+	}
+	for _, d := range grant.Devices {
+		own.Devices = append(own.Devices, &api.DeviceSpec{HostPath: d.HostPath, ContainerPath: d.ContainerPath, Permissions: d.Permissions})
+	}
+
+	// An entry sets one property, and the kubelet keeps an entry that goes missing.
+	// So each property always travels under the same name.
+	ownProperty := api.PropertyCpusetCpus
+	if grant.Resource == "memory" {
+		ownProperty = api.PropertyCpusetMems
+	}
+	entries := map[string]*api.ResourceAllocationInfo{grant.Resource: own}
+	for _, p := range properties(grant.Cgroup) {
+		switch {
+		case p.value == "":
+		case p.name == ownProperty:
+			own.OciPropertyName, own.AllocationResult = p.name, p.value
+		default:
+			limit := strings.Index(grant.Resource, "/") + 1 + maxNameLength - len(p.suffix)
+			name := grant.Resource[:min(len(grant.Resource), limit)] + p.suffix
+			entries[name] = &api.ResourceAllocationInfo{OciPropertyName: p.name, AllocationResult: p.value}
+		}
+	}
+	return &api.ResourceAllocation{ResourceAllocation: entries}
+}
+
+type property struct{ name, suffix, value string }
+
+func properties(c Cgroup) []property {
+	number := func(n int64) string {
+		if n == 0 {
+			return ""
+		}
+		return strconv.FormatInt(n, 10)
+	}
+	score := ""
+	if c.OOMScoreAdj != nil {
+		score = strconv.FormatInt(*c.OOMScoreAdj, 10)
+	}
+	return []property{
+		{api.PropertyCpusetCpus, "-cpus", c.CPUs},
+		{api.PropertyCpusetMems, "-mems", c.Mems},
+		{api.PropertyCPUQuota, "-quota", number(c.CPUQuota)},
+		{api.PropertyCPUPeriod, "-period", number(c.CPUPeriod)},
+		{api.PropertyCPUShares, "-shares", number(c.CPUShares)},
+		{api.PropertyMemoryLimitInBytes, "-limit", number(c.MemoryLimit)},
+		{api.PropertyMemorySwapLimitInBytes, "-swap-limit", number(c.MemorySwapLimit)},
+		{api.PropertyOomScoreAdj, "-oom-score", score},
+	}
+}
+
+// encodeAmounts gives each amount the attributes of its zone.
+func encodeAmounts(amounts []Amount, zones []Zone) (total float64, list []*api.TopologyAwareQuantity) {
+	for _, amount := range amounts {
+		total += amount.Quantity
+		if amount.Node == AnyNode {
+			continue
+		}
+		quantity := &api.TopologyAwareQuantity{ResourceValue: amount.Quantity, Node: uint64(amount.Node), Type: amount.Type, Name: amount.Name}
+		for _, zone := range zones {
+			if zone.Location == amount.Location {
+				quantity.Annotations = zone.Attributes
+			}
+		}
+		list = append(list, quantity)
+	}
+	return total, list
+}
+
+// encodeTopology is empty for a container that takes nothing from any zone.
+func encodeTopology(e entry, zones []Zone) map[string]*api.TopologyAwareResource {
+	if len(e.grant.Amounts)+len(e.original) == 0 {
+		return nil
+	}
+	out := &api.TopologyAwareResource{IsNodeResource: isExtended(e.grant.Resource), IsScalarResource: true}
+	out.AggregatedQuantity, out.TopologyAwareQuantityList = encodeAmounts(e.grant.Amounts, zones)
+	out.OriginalAggregatedQuantity, out.OriginalTopologyAwareQuantityList = encodeAmounts(e.original, zones)
+	return map[string]*api.TopologyAwareResource{e.grant.Resource: out}
+}
+
+func encodeZones(resource string, zones []Zone) *api.GetTopologyAwareAllocatableResourcesResponse {
+	var capacity, allocatable []Amount
+	for _, zone := range zones {
+		capacity = append(capacity, Amount{zone.Location, zone.Capacity})
+		allocatable = append(allocatable, Amount{zone.Location, zone.Capacity - zone.Reserved})
+	}
+	out := &api.AllocatableTopologyAwareResource{IsNodeResource: isExtended(resource), IsScalarResource: true}
+	out.AggregatedCapacityQuantity, out.TopologyAwareCapacityQuantityList = encodeAmounts(capacity, zones)
+	out.AggregatedAllocatableQuantity, out.TopologyAwareAllocatableQuantityList = encodeAmounts(allocatable, zones)
+	return &api.GetTopologyAwareAllocatableResourcesResponse{
+		AllocatableResources: map[string]*api.AllocatableTopologyAwareResource{resource: out},
+	}
+}
+
+// encodeUpdate returns what takes a stream from one view to a later one.
+func encodeUpdate(resource string, sent, current *view) *extension.Update {
+	update := &extension.Update{Revision: current.revision}
+	newZones := current.zonesRevision > sent.revision
+	if newZones {
+		update.Allocatable = encodeZones(resource, current.zones)
+	}
+	for key, e := range current.entries {
+		if e.revision > sent.revision || newZones && len(e.grant.Amounts) > 0 {
+			update.Changed = append(update.Changed, &extension.ContainerAllocation{
+				Container:  &extension.ContainerReference{PodUid: key.podUID, ContainerName: key.name},
+				Allocation: encodeAllocation(e.grant),
+				Topology:   encodeTopology(e, current.zones),
+			})
+		}
+	}
+	for key := range sent.entries {
+		if _, found := current.entries[key]; !found {
+			update.Removed = append(update.Removed, &extension.ContainerReference{PodUid: key.podUID, ContainerName: key.name})
+		}
+	}
+	return update
+}
