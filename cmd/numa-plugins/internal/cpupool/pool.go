@@ -1,0 +1,172 @@
+// Package cpupool decides which CPUs a container gets, as pure functions of the
+// machine, the settings and the CPUs that are taken.
+package cpupool
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+)
+
+// Config is the cpu section of the configuration file.
+type Config struct {
+	// ReservedCPUs are never exclusive. The default is the lowest CPU that is not isolated.
+	ReservedCPUs List `json:"reservedCPUs"`
+	// StrictReservation keeps the shared pool off the reserved CPUs too.
+	StrictReservation bool `json:"strictReservation"`
+	// SharedCPUs never leave the shared pool.
+	SharedCPUs List `json:"sharedCPUs"`
+	// WholeCores never splits a core's threads between owners.
+	WholeCores bool `json:"wholeCores"`
+	// SpreadAcrossCores takes one thread of each core before a second of any.
+	SpreadAcrossCores bool `json:"spreadAcrossCores"`
+	// SpreadAcrossNodes evenly splits a container that needs several NUMA nodes.
+	SpreadAcrossNodes bool `json:"spreadAcrossNodes"`
+	// AlignBySocket also prefers wider sets of NUMA nodes, if they need no more sockets.
+	AlignBySocket bool `json:"alignBySocket"`
+	// IsolatedCPUs says whether exclusive CPUs come from the kernel's isolated ones.
+	IsolatedCPUs IsolatedUse `json:"isolatedCPUs"`
+}
+
+// List is a set of CPUs, written as in "0-3,8".
+type List struct{ cpuset.CPUSet }
+
+// cpuList bounds the numbers, because parsing expands every range.
+var cpuList = regexp.MustCompile(`^(\d{1,5}(-\d{1,5})?(,\d{1,5}(-\d{1,5})?)*)?$`)
+
+var spaceAroundPunctuation = regexp.MustCompile(`\s*([,-])\s*`)
+
+// UnmarshalText implements encoding.TextUnmarshaler.
+func (l *List) UnmarshalText(text []byte) (err error) {
+	list := spaceAroundPunctuation.ReplaceAllString(strings.TrimSpace(string(text)), "$1")
+	if !cpuList.MatchString(list) {
+		return errors.New(`want a list of CPUs such as "0-3,8"`)
+	}
+	l.CPUSet, err = cpuset.Parse(list)
+	return err
+}
+
+// IsolatedUse is a value of Config.IsolatedCPUs.
+type IsolatedUse string
+
+// The uses of isolated CPUs. The shared pool never has any, since the kernel does
+// not balance load on them, and no container gets a mix.
+const (
+	IsolatedPrefer IsolatedUse = "Prefer"
+	IsolatedOnly   IsolatedUse = "Only"
+	IsolatedNever  IsolatedUse = "Never"
+)
+
+// Pool is a machine's CPUs under one configuration.
+type Pool struct {
+	topology *machine.Topology
+	config   Config
+	// shareable is the shared pool of an idle machine, and floor never leaves it.
+	shareable, floor cpuset.CPUSet
+	// classes are the sets that exclusive CPUs come from, best first.
+	classes []cpuset.CPUSet
+	// threads is the size of the largest core.
+	threads int
+}
+
+// New checks the settings against the machine.
+func New(topology *machine.Topology, config Config) (*Pool, error) {
+	online := topology.CPUs()
+	ordinary := online.Difference(topology.Isolated)
+	reserved, floor := config.ReservedCPUs.CPUSet, config.SharedCPUs.CPUSet
+	if reserved.IsEmpty() {
+		reserved = lowest(ordinary, 1)
+	}
+	if extra := reserved.Difference(online); !extra.IsEmpty() {
+		return nil, fmt.Errorf("cpu.reservedCPUs: %s is not among the online CPUs, %s", extra, online)
+	}
+	p := &Pool{topology: topology, config: config, shareable: ordinary}
+	if config.StrictReservation {
+		p.shareable = ordinary.Difference(reserved)
+	}
+	if p.shareable.IsEmpty() {
+		return nil, errors.New("cpu.strictReservation: every CPU is reserved or isolated, which leaves none for the shared pool")
+	}
+	if extra := floor.Difference(p.shareable); !extra.IsEmpty() {
+		return nil, fmt.Errorf("cpu.sharedCPUs: %s is offline, isolated or strictly reserved; choose from %s", extra, p.shareable)
+	}
+	if p.floor = floor.Union(reserved.Intersection(p.shareable)); p.floor.IsEmpty() {
+		p.floor = lowest(p.shareable, 1)
+	}
+	if config.WholeCores && config.SpreadAcrossCores {
+		return nil, errors.New("cpu.wholeCores and cpu.spreadAcrossCores contradict each other: set only one")
+	}
+	for _, node := range topology.Nodes {
+		for _, core := range node.Cores {
+			p.threads = max(p.threads, core.CPUs.Size())
+		}
+	}
+	plain := p.usable(ordinary.Difference(reserved.Union(p.floor)))
+	isolated := p.usable(topology.Isolated.Difference(reserved))
+	switch config.IsolatedCPUs {
+	case IsolatedPrefer, "":
+		p.classes = []cpuset.CPUSet{isolated, plain}
+	case IsolatedOnly:
+		if isolated.IsEmpty() {
+			return nil, errors.New("cpu.isolatedCPUs: Only, but the kernel has isolated no CPU that could be used")
+		}
+		p.classes = []cpuset.CPUSet{isolated}
+	case IsolatedNever:
+		p.classes = []cpuset.CPUSet{plain}
+	default:
+		return nil, fmt.Errorf("cpu.isolatedCPUs: bad value %q: want Prefer, Only or Never", config.IsolatedCPUs)
+	}
+	return p, nil
+}
+
+// Shared returns the shared pool, which is never empty.
+func (p *Pool) Shared(taken cpuset.CPUSet) cpuset.CPUSet {
+	if rest := p.shareable.Difference(taken); !rest.IsEmpty() {
+		return rest
+	}
+	// Only grants made under other settings can cover the floor.
+	return p.floor
+}
+
+// Grantable returns every CPU that could be exclusive.
+func (p *Pool) Grantable() cpuset.CPUSet { return cpuset.New().Union(p.classes...) }
+
+// CheckSize says why no container can have n CPUs, if that is so.
+func (p *Pool) CheckSize(n int) error {
+	if n%p.unit() != 0 {
+		return fmt.Errorf("only whole cores are given out: request a multiple of %d CPUs, not %d", p.threads, n)
+	}
+	return nil
+}
+
+func (p *Pool) unit() int {
+	if p.config.WholeCores {
+		return p.threads
+	}
+	return 1
+}
+
+// usable drops, under WholeCores, the cores that are small or not wholly in cpus.
+func (p *Pool) usable(cpus cpuset.CPUSet) cpuset.CPUSet {
+	if !p.config.WholeCores {
+		return cpus
+	}
+	var whole []int
+	for _, node := range p.topology.Nodes {
+		for _, core := range node.Cores {
+			if core.CPUs.Size() == p.threads && core.CPUs.IsSubsetOf(cpus) {
+				whole = append(whole, core.CPUs.UnsortedList()...)
+			}
+		}
+	}
+	return cpuset.New(whole...)
+}
+
+func lowest(cpus cpuset.CPUSet, n int) cpuset.CPUSet {
+	return cpuset.New(cpus.List()[:min(n, cpus.Size())]...)
+}

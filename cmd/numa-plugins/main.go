@@ -1,0 +1,135 @@
+// Command numa-plugins serves the bundled cpu, memory and nic resource plugins.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"github.com/spf13/pflag"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
+)
+
+type config struct {
+	CPU    cpupool.Config       `json:"cpu"`
+	Memory pinning.MemoryConfig `json:"memory"`
+	NIC    nic.Config           `json:"nic"`
+}
+
+type options struct {
+	plugins    []string
+	configFile string
+	rootDir    string
+	stateDir   string
+	check      bool
+	verbose    bool
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	err := run(ctx, os.Args[1:], os.Stdout, os.Stderr)
+	stop()
+	if err != nil && !errors.Is(err, pflag.ErrHelp) {
+		fmt.Fprintln(os.Stderr, "numa-plugins:", err)
+		os.Exit(1)
+	}
+}
+
+func parseFlags(args []string, stdout io.Writer) (options, error) {
+	var o options
+	flags := pflag.NewFlagSet("numa-plugins", pflag.ContinueOnError)
+	flags.SetOutput(stdout)
+	flags.StringSliceVar(&o.plugins, "plugins", []string{"cpu", "memory"}, "plugins to serve: cpu, memory (which includes huge pages) and nic")
+	flags.StringVar(&o.configFile, "config", "", "YAML or JSON file of settings")
+	flags.StringVar(&o.rootDir, "kubelet-root-dir", resourceplugin.DefaultKubeletRootDir, "the kubelet's --root-dir")
+	flags.StringVar(&o.stateDir, "state-dir", "", "where allocations are kept (default plugins/numa-plugins under the kubelet's root)")
+	flags.BoolVar(&o.check, "check", false, "check the settings against this machine, print what would be offered, and exit")
+	flags.BoolVar(&o.verbose, "verbose", false, "log each allocation and release")
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if flags.NArg() > 0 {
+		return o, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
+	}
+	if len(o.plugins) == 0 {
+		return o, errors.New("--plugins: want at least one of cpu, memory and nic")
+	}
+	for _, name := range o.plugins {
+		if !slices.Contains([]string{"cpu", "memory", "nic"}, name) {
+			return o, fmt.Errorf("--plugins: unknown plugin %q: want cpu, memory or nic", name)
+		}
+	}
+	if o.stateDir == "" {
+		o.stateDir = filepath.Join(o.rootDir, "plugins", "numa-plugins")
+	}
+	return o, nil
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	o, err := parseFlags(args, stdout)
+	if err != nil {
+		return err
+	}
+	plugins, err := newPlugins(o)
+	if err != nil {
+		return err
+	}
+	if o.check {
+		return printZones(stdout, plugins)
+	}
+	level := slog.LevelInfo
+	if o.verbose {
+		level = slog.LevelDebug
+	}
+	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
+	server, err := resourceplugin.Start(ctx, resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger}, plugins...)
+	if err != nil {
+		return err
+	}
+	if slices.Contains(o.plugins, "nic") {
+		if err := nic.WatchLinks(ctx, server.Refresh); err != nil {
+			logger.Error("Changes to NICs will not be seen until a restart", "err", err)
+		}
+	}
+	server.Wait()
+	return nil
+}
+
+func newPlugins(o options) ([]resourceplugin.Plugin, error) {
+	var c config
+	if o.configFile != "" {
+		if err := configfile.Load(o.configFile, &c); err != nil {
+			return nil, err
+		}
+	}
+	topology, err := machine.Discover()
+	if err != nil {
+		return nil, err
+	}
+	cpu, memory := &c.CPU, &c.Memory
+	if !slices.Contains(o.plugins, "cpu") {
+		cpu = nil
+	}
+	if !slices.Contains(o.plugins, "memory") {
+		memory = nil
+	}
+	plugins, err := pinning.Plugins(topology, cpu, memory)
+	if err != nil || !slices.Contains(o.plugins, "nic") {
+		return plugins, err
+	}
+	bandwidth, err := nic.Plugin(topology, c.NIC, "/sys/class/net")
+	return append(plugins, bandwidth), err
+}
