@@ -10,7 +10,8 @@ demo: ## Boot a two-socket guest and show the plugins at work
 	@$(MAKE) --silent testbed-system
 	@echo '==> Building. The first time takes about 20 minutes on two cores.'
 	@build/demo/progress.sh $(MAKE) --silent GOFLAGS='$(GOFLAGS) -v' demo-programs
-	@$(TESTBED)/bin/demo
+	@rm -rf _output/demo
+	@$(TESTBED)/bin/demo -dir _output/demo
 
 .PHONY: demo-programs
 demo-programs: testbed kubelet programs crds

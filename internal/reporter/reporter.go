@@ -24,7 +24,10 @@ const (
 	// readInterval is the least time between two reads of the kubelet, so that a
 	// burst of changes becomes one write.
 	readInterval = 500 * time.Millisecond
-	rewatchDelay = time.Second
+	// followUpDelay is when a change is read a second time. The kubelet's list of
+	// pods and the plugins' data do not change in the same instant.
+	followUpDelay = 2 * time.Second
+	rewatchDelay  = time.Second
 )
 
 // Config says what to publish, and where.
@@ -76,8 +79,11 @@ func Run(ctx context.Context, config Config) {
 	changed, lost := newSignal(), newSignal()
 	workers.Go(func() { r.watchKubelet(ctx, changed, lost) })
 
-	for {
+	for prompted := false; ; {
 		wait := r.refresh(ctx, lost)
+		if prompted {
+			wait = min(wait, followUpDelay)
+		}
 		if !sleep(ctx, readInterval) {
 			return
 		}
@@ -85,7 +91,9 @@ func Run(ctx context.Context, config Config) {
 		case <-ctx.Done():
 			return
 		case <-changed:
+			prompted = true
 		case <-time.After(wait - readInterval):
+			prompted = false
 		}
 	}
 }

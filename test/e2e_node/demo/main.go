@@ -6,18 +6,18 @@ package main
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
-
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
 func main() {
+	dir := flag.String("dir", "_output/demo", "where to put the logs and the published objects")
+	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := run(ctx)
+	err := run(ctx, *dir)
 	if ctx.Err() != nil {
 		err = errors.New("interrupted; the machine is shut down")
 	}
@@ -28,15 +28,8 @@ func main() {
 	}
 }
 
-func run(ctx context.Context) (err error) {
-	output, err := testbed.OutputDir()
-	if err != nil {
-		return err
-	}
-	d := &demo{screen: newScreen(), dir: filepath.Join(output, "demo")}
-	if err := os.RemoveAll(d.dir); err != nil {
-		return err
-	}
+func run(ctx context.Context, dir string) (err error) {
+	d := &demo{screen: newScreen(), dir: dir}
 	steps := []struct {
 		title string
 		run   func(context.Context) error
@@ -59,6 +52,6 @@ func run(ctx context.Context) (err error) {
 		}
 	}
 	d.heading("Done")
-	d.say("The two objects in full, and the node's logs, are in _output/demo.\nTo run this on your own nodes, see docs/deploy.md.")
+	d.say("The two objects in full, and the node's logs, are in " + dir + ".\nTo run this on your own nodes, see docs/deploy.md.")
 	return nil
 }

@@ -1,0 +1,69 @@
+{{- if .Values.plugins.enabled }}
+{{- $program := list . "numa-plugins" }}
+# The plugins never call the API server, so this account has no role and no token.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "resourceplugins.metadata" $program | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "resourceplugins.metadata" $program | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "resourceplugins.labels" $program | nindent 6 }}
+  # The old pod serves until the new one has stayed up, so an update leaves no
+  # gap and a bad configuration never replaces a good one.
+  minReadySeconds: 10
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxSurge: 10%
+      maxUnavailable: 0
+  template:
+    metadata:
+      labels:
+        {{- include "resourceplugins.labels" $program | nindent 8 }}
+      annotations:
+        # Not a ConfigMap: each pod keeps the configuration that it was made
+        # with, and a change is rolled out, and back, like any other.
+        resource-plugins.kubeletresourceplugins.github.io/config: {{ toJson .Values.plugins.config | quote }}
+    spec:
+      {{- include "resourceplugins.pod" $program | nindent 6 }}
+      # The plugins open no port. They must see the node's NICs, and must start
+      # before a pod network whose own pods may be waiting for them.
+      hostNetwork: true
+      containers:
+        - {{ include "resourceplugins.container" $program | indent 10 | trim }}
+          args:
+            - --plugins={{ join "," .Values.plugins.serve }}
+            - --config=/etc/numa-plugins/config.json
+          resources:
+            {{- toYaml .Values.plugins.resources | nindent 12 }}
+          volumeMounts:
+            - name: config
+              mountPath: /etc/numa-plugins
+              readOnly: true
+            - name: sockets
+              mountPath: /var/lib/kubelet/plugins_registry
+            - name: state
+              mountPath: /var/lib/kubelet/plugins/numa-plugins
+      volumes:
+        - name: config
+          downwardAPI:
+            items:
+              - path: config.json
+                fieldRef:
+                  fieldPath: metadata.annotations['resource-plugins.kubeletresourceplugins.github.io/config']
+        - name: sockets
+          hostPath:
+            path: {{ printf "%s/plugins_registry" .Values.kubeletRootDir | clean | quote }}
+            type: Directory
+        - name: state
+          hostPath:
+            path: {{ printf "%s/plugins/numa-plugins" .Values.kubeletRootDir | clean | quote }}
+            type: DirectoryOrCreate
+{{- end }}

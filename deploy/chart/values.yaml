@@ -1,0 +1,39 @@
+image:
+  # Where the images of `make images` are. The default suits archives that were
+  # imported on each node.
+  registry: localhost/kubelet-resource-plugins
+  # Empty means the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# The kubelet's --root-dir.
+kubeletRootDir: /var/lib/kubelet
+
+# Select the nodes that run the patched kubelet, and all of those: on a node
+# whose failure policies list cpu, pods wait until the plugins run.
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations:
+  - operator: Exists
+
+plugins:
+  enabled: true
+  # Any of cpu, memory and nic.
+  serve: [cpu, memory]
+  # The configuration file of numa-plugins, such as cpu: {reservedCPUs: "0-1"}.
+  config: {}
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
+
+reporter:
+  enabled: true
+  # Each needs its CRD, which this chart does not install.
+  publish: [NodeResourceTopology, CustomNodeResource]
+  pollPeriod: 10s
+  resources:
+    requests:
+      cpu: 10m
+      memory: 32Mi
