@@ -48,12 +48,18 @@ func newCommand() *cobra.Command {
 		Short:         "Show what the kubelet's resource plugins are doing on this node",
 		SilenceErrors: true,
 		SilenceUsage:  true,
+		// Cobra's own error for an unknown command spans lines, which would be escaped.
+		Args: cobra.ArbitraryArgs,
+		RunE: func(command *cobra.Command, args []string) error {
+			if len(args) == 0 {
+				return command.Help()
+			}
+			return advised{fmt.Errorf("unknown command %q", args[0]), "Run 'resourcectl --help' for the commands."}
+		},
 	}
 	root.SetFlagErrorFunc(func(command *cobra.Command, err error) error {
 		return advised{err, fmt.Sprintf("Run '%s --help' for the flags.", command.CommandPath())}
 	})
-	// The default suggestion spans lines, which an error's escaping would mangle.
-	root.DisableSuggestions = true
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 
 	flags := root.PersistentFlags()
@@ -70,8 +76,19 @@ func newCommand() *cobra.Command {
 		o.watchCommand(),
 		o.checkpointCommand(),
 		o.retireCommand(),
+		o.checkCommand(),
 	)
 	return root
+}
+
+// oneArgument accepts exactly one, and otherwise says what it should be.
+func oneArgument(what string) cobra.PositionalArgs {
+	return func(command *cobra.Command, args []string) error {
+		if len(args) != 1 {
+			return fmt.Errorf("%s takes one %s, and got %d", command.Name(), what, len(args))
+		}
+		return nil
+	}
 }
 
 // ask calls the kubelet within the timeout.

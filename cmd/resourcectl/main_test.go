@@ -174,6 +174,9 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 		{serve(t, &fakeManager{}), "pods --timeout=10ms", "raise --timeout"},
 		{t.TempDir(), "pods -o xml", "use one of table, json, yaml"},
 		{t.TempDir(), "retire", "one resource name"},
+		{t.TempDir(), "pod", "--help' for the commands"},
+		{t.TempDir(), "check x --annotation=a", "want KEY=VALUE"},
+		{t.TempDir(), "check " + filepath.Join(t.TempDir(), "*.sock"), "no plugin is listening"},
 		{t.TempDir(), "checkpoint", "once a plugin has registered"},
 	} {
 		if got, exit := resourcectl(t, test.root, strings.Fields(test.args)...); exit != 1 || !strings.Contains(got, test.want) {

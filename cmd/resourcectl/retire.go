@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -22,12 +21,7 @@ func (o *options) retireCommand() *cobra.Command {
 Pods stop waiting for the resource, and start without it. The kubelet refuses
 while a plugin for it is connected, or while qosResourceManagerFailurePolicies
 lists it. A plugin that registers later owns the resource again.`,
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return advised{errors.New("retire takes one resource name"), "'resourcectl plugins' lists them."}
-			}
-			return nil
-		},
+		Args: oneArgument("resource name"),
 		RunE: func(command *cobra.Command, args []string) error {
 			resource := args[0]
 			_, err := ask(command, o, func(kubelet *client.Client, ctx context.Context) (struct{}, error) {
