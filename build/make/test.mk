@@ -1,4 +1,6 @@
 TESTBED := $(OUTPUT)/testbed
+NODE_SPECS := $(TESTBED)/bin/e2e_node.test
+GINKGO := build/testbed/as-root.sh $(TESTBED)/bin/ginkgo --fail-on-empty --silence-skips
 UPSTREAM_VERSION = $(shell go list -m -f '{{.Version}}' k8s.io/kubernetes)
 UPSTREAM_LDFLAGS = -s -w -X k8s.io/component-base/version.gitVersion=$(UPSTREAM_VERSION)
 
@@ -8,6 +10,7 @@ LABELS ?=
 # Most specs mostly wait, so more of them run at once than there are cores.
 PROCS ?= 4
 SOAK_TIME ?= 10m
+SEED ?=
 BENCH_FLAGS ?=
 export FOCUS LABELS
 
@@ -49,9 +52,16 @@ testbed-unpatched: $(TESTBED)/programs/kubelet-unpatched
 # Other areas add what their specs need as prerequisites of this target.
 .PHONY: node-specs
 node-specs: testbed kubelet programs $(TESTBED)/bin/ginkgo
-	go test -c -tags e2e -vet=off -ldflags '-s -w' -o $(TESTBED)/bin/e2e_node.test ./test/e2e_node
+	go test -c -tags e2e -vet=off -ldflags '-s -w' -o $(NODE_SPECS) ./test/e2e_node
 
 .PHONY: test-node
 test-node: node-specs ## Run the node specs (FOCUS=regexp, LABELS='!guest', PROCS=4)
-	build/testbed/as-root.sh $(TESTBED)/bin/ginkgo --procs=$(PROCS) --timeout=40m --fail-on-empty --silence-skips \
-		--focus="$$FOCUS" --label-filter="!soak$${LABELS:+ && ($$LABELS)}" $(TESTBED)/bin/e2e_node.test
+	$(GINKGO) --procs=$(PROCS) --timeout=40m --focus="$$FOCUS" --label-filter="!soak && !bench$${LABELS:+ && ($$LABELS)}" $(NODE_SPECS)
+
+.PHONY: soak-node
+soak-node: node-specs ## Churn pods on a real node while killing its parts (SOAK_TIME=10m, SEED=)
+	$(GINKGO) --timeout=168h --label-filter=soak $(if $(SEED),--seed=$(SEED)) $(NODE_SPECS) -- -soak-time=$(SOAK_TIME)
+
+.PHONY: bench
+bench: node-specs testbed-unpatched ## Measure our kubelet beside the unpatched one (BENCH_FLAGS=-bench-pods=110)
+	$(GINKGO) --timeout=24h --label-filter=bench $(NODE_SPECS) -- $(BENCH_FLAGS)

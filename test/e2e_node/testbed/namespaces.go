@@ -13,18 +13,18 @@ import (
 
 // namespaces runs a node on the host's kernel.
 type namespaces struct {
-	root string
+	name, root string
 }
 
-func newNamespaces(root string) (machine, error) {
+func newNamespaces(name, root string) (machine, error) {
 	if os.Geteuid() != 0 {
 		return nil, errors.New("a node in namespaces needs root, to create cgroups and mounts")
 	}
-	return namespaces{root}, nil
+	return namespaces{name, root}, nil
 }
 
 func (m namespaces) boot(link *os.File, logDir string) (*hostProcess, error) {
-	cmd := exec.Command(filepath.Join(m.root, agent.Path), "launch", m.root)
+	cmd := exec.Command(filepath.Join(m.root, agent.Path), "launch", m.name, m.root)
 	cmd.Stdin = link
 	// The launcher must outlive this process, to clean up. It sees the link close.
 	return startOnHost(cmd, filepath.Join(logDir, "console.log"), syscall.Signal(0))

@@ -125,7 +125,7 @@ func Start(ctx context.Context, options Options) (_ *Node, err error) {
 	if options.Kind == Guest {
 		n.machine, err = newGuest(ctx, root, output, options.SubNUMA)
 	} else {
-		n.machine, err = newNamespaces(root)
+		n.machine, err = newNamespaces(n.Name, root)
 	}
 	if err != nil {
 		return nil, err

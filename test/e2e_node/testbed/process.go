@@ -133,6 +133,18 @@ func (n *Node) Dial(ctx context.Context, network, address string) (net.Conn, err
 	return n.agent.Dial(ctx, network, address)
 }
 
+// DialDirect connects to a socket below KubeletRoot without the tunnel that Dial
+// uses, for timing. It works only for a node in namespaces.
+func (n *Node) DialDirect(socket string) (net.Conn, error) {
+	dir, err := os.Open(filepath.Join(n.workDir, "root", filepath.Dir(socket)))
+	if err != nil {
+		return nil, err
+	}
+	defer func() { _ = dir.Close() }()
+	// The real path may be too long for a socket's address.
+	return net.Dial("unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket)))
+}
+
 // DialGRPC returns a connection to a socket on the node. The caller closes it.
 func (n *Node) DialGRPC(socket string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",

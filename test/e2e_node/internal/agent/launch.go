@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -21,7 +20,7 @@ const RootMarker = ".testbed-root"
 // Launch runs a node in new namespaces, with the folder root as its file
 // system and standard input as its link. It stays outside, so that it can
 // remove the node's cgroups and root however the test process ends.
-func Launch(root string) (err error) {
+func Launch(name, root string) (err error) {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
 	// The folder is removed afterwards, so make sure that it is a staged root.
 	if _, err := os.Stat(filepath.Join(root, RootMarker)); err != nil {
@@ -38,9 +37,8 @@ func Launch(root string) (err error) {
 		}
 		err = errors.Join(err, os.RemoveAll(root))
 	}()
-	name := "testbed-" + rand.Text()[:8]
 	for _, h := range hierarchies {
-		dir, err := h.create(name)
+		dir, err := h.create("testbed-" + name)
 		if err != nil {
 			return err
 		}

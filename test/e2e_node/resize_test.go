@@ -1,0 +1,144 @@
+//go:build e2e
+
+package e2enode
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
+	v1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/scripted"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
+)
+
+var _ = Describe("Resizing a pinned pod", func() {
+	var (
+		n         *framework.Node
+		plugin    *framework.Plugin
+		pod       *v1.Pod
+		container *testbed.Container
+	)
+	BeforeEach(func(ctx context.Context) {
+		n = startQuickNode(ctx, topologyPolicy("restricted"))
+		// The plugin rounds up, so 500m is one CPU and 1500m is two.
+		script := pinning(1, 0)
+		script.Resource = "cpu"
+		plugin = n.StartPlugin(ctx, script)
+		pod = n.RunPod(ctx, framework.Pod("resized", "cpu=500m", "memory=64Mi"))
+		container = mainOf(ctx, n, pod)
+	})
+	size := func(ctx context.Context) (string, error) {
+		cpus, cpusErr := container.CPUs(ctx)
+		limits, limitsErr := container.Limits(ctx)
+		return fmt.Sprintf("CPUs %s, quota %d", cpus, limits.CPUQuota), errors.Join(cpusErr, limitsErr)
+	}
+	const small, large = "CPUs 1, quota 50000", "CPUs 0-1, quota 150000"
+	held := func(request float64) OmegaMatcher {
+		return ContainElement(And(HaveField("Pod", "resized"), HaveField("Request", request)))
+	}
+
+	It("moves quota and cpuset together, up and down, with no release", func(ctx context.Context) {
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, size).Should(Equal(large))
+		Expect(plugin.Calls(scripted.Allocate, pod)(ctx)).To(ContainElement(
+			HaveField("Request.Annotations", HaveKeyWithValue(api.AnnotationResizing, "true"))))
+
+		By("keeping the new size across a kubelet restart")
+		n.RestartKubelet(ctx)
+		plugin.WaitServing(ctx)
+		Consistently(ctx, size).Should(Equal(large))
+
+		resizeMain(ctx, n, pod, "cpu=500m", "memory=64Mi")
+		Eventually(ctx, size).Should(Equal(small))
+		Expect(plugin.Holdings(ctx)).To(held(0.5))
+		Expect(plugin.Calls(scripted.RemovePod, nil)(ctx)).To(BeEmpty())
+	})
+
+	It("changes neither past the plugin's capacity, until there is room", func(ctx context.Context) {
+		neighbour := n.RunPod(ctx, framework.Pod("neighbour", "cpu=100m"))
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring(scripted.Exhausted)))
+		Consistently(ctx, size).Should(Equal(small))
+		Expect(plugin.Holdings(ctx)).To(held(0.5))
+
+		n.DeletePods(ctx, neighbour)
+		Eventually(ctx, size).Should(Equal(large))
+		Eventually(ctx, resizeConditions(n, pod)).Should(BeEmpty())
+	})
+
+	It("changes neither when a later handler defers it", func(ctx context.Context) {
+		memory := framework.Must(n.Allocatable("memory")(ctx))
+		n.RunPod(ctx, framework.Pod("filler", fmt.Sprint("memory=", memory-100<<20)))
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=256Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("memory")))
+		Consistently(ctx, size).Should(Equal(small))
+		Expect(plugin.Holdings(ctx)).To(held(0.5))
+	})
+
+	It("undoes one plugin's grant when another refuses", func(ctx context.Context) {
+		memory := n.StartPlugin(ctx, scripted.Script{Resource: "memory"})
+		Eventually(ctx, memory.Holders).Should(ConsistOf("resized/main"))
+		memory.SetFaults(ctx, scripted.Fault{Method: scripted.Allocate, Refuse: "no more memory"})
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=128Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("no more memory")))
+		Eventually(ctx, plugin.Holdings).Should(held(0.5))
+		Consistently(ctx, size).Should(Equal(small))
+	})
+
+	It("waits for a plugin that is down", func(ctx context.Context) {
+		plugin.Stop(ctx)
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(HavePrefix("Deferred"))
+		Expect(size(ctx)).To(Equal(small))
+		plugin.Start(ctx)
+		// The kubelet retries a deferred resize when a pod leaves, or else after minutes.
+		n.DeletePods(ctx, n.RunPod(ctx, framework.Pod("passing")))
+		Eventually(ctx, size).Should(Equal(large))
+	})
+
+	It("restores a plugin's values after the kubelet's own update", func(ctx context.Context) {
+		setCgroupValues(ctx, plugin, api.PropertyCPUQuota, "-1")
+		Eventually(ctx, size).Should(Equal("CPUs 1, quota -1"))
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=128Mi")
+		Eventually(ctx, container.Limits).Should(HaveField("Memory", BeEquivalentTo(128<<20)))
+		Eventually(ctx, size).Should(Equal("CPUs 0-1, quota -1"))
+		Eventually(ctx, resizeConditions(n, pod)).Should(BeEmpty())
+		Consistently(ctx, size).Should(Equal("CPUs 0-1, quota -1"))
+		Expect(container.PodLimits(ctx)).To(HaveField("CPUQuota", BeEquivalentTo(testbed.Unlimited)))
+	})
+})
+
+func resizeMain(ctx context.Context, n *framework.Node, pod *v1.Pod, resources ...string) {
+	GinkgoHelper()
+	patch := framework.Must(json.Marshal(map[string]any{"spec": map[string]any{
+		"containers": []map[string]any{{"name": framework.Main, "resources": framework.Resources(resources...)}},
+	}}))
+	framework.Must(n.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize"))
+}
+
+// resizeConditions returns, for Eventually, the reason and message of each
+// condition that says that a resize is not done.
+func resizeConditions(n *framework.Node, pod *v1.Pod) func(context.Context) (string, error) {
+	return func(ctx context.Context) (string, error) {
+		current, err := n.GetPod(ctx, pod)
+		if err != nil {
+			return "", err
+		}
+		var text string
+		for _, condition := range current.Status.Conditions {
+			if condition.Type == v1.PodResizePending || condition.Type == v1.PodResizeInProgress {
+				text += fmt.Sprintf("%s: %s (%s)\n", condition.Reason, condition.Message, condition.Type)
+			}
+		}
+		return text, nil
+	}
+}
