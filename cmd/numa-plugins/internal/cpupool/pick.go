@@ -52,6 +52,16 @@ func (g cores) sum(value func(core) int) int {
 func (g cores) free() int { return g.sum(func(c core) int { return len(c.free) }) }
 func (g cores) own() int  { return g.sum(func(c core) int { return c.own }) }
 
+// untouched counts the cores that have a free thread and none of the container's.
+func (g cores) untouched() int {
+	return g.sum(func(c core) int {
+		if c.own > 0 {
+			return 0
+		}
+		return min(1, len(c.free))
+	})
+}
+
 func (g cores) cpus() []int {
 	var cpus []int
 	for _, c := range g {
@@ -108,10 +118,13 @@ func (p *Pool) pack(candidates cores, n int, levels ...func(core) int) []int {
 	if len(levels) == 0 {
 		return candidates.cpus()[:n]
 	}
-	if p.config.SpreadAcrossCores && len(levels) == 1 {
-		return spread(candidates, n)
-	}
 	groups := groupBy(candidates, levels[0])
+	if p.config.SpreadAcrossCores && len(groupBy(candidates, byNode)) == 1 {
+		// Within a node, a core for each thread matters more than a single cache.
+		if !slices.ContainsFunc(groups, func(g cores) bool { return g.untouched() >= n }) || len(levels) == 1 {
+			return spread(candidates, n)
+		}
+	}
 	slices.SortStableFunc(groups, func(a, b cores) int {
 		return cmp.Or(compareWanted(a.own() > 0, b.own() > 0), cmp.Compare(b.free(), a.free()))
 	})
@@ -134,17 +147,16 @@ func (p *Pool) compareHomes(a, b cores, n int) int {
 	oneCache := func(g cores) bool {
 		return slices.ContainsFunc(groupBy(g, byCache), func(cache cores) bool { return cache.free() >= n })
 	}
-	goodCores := func(g cores) bool {
-		if p.config.SpreadAcrossCores {
-			return g.sum(func(c core) int { return min(1, max(0, len(c.free)-c.own)) }) >= n
-		}
+	wholeCores := func(g cores) bool {
 		whole := g.sum(func(c core) int { return len(c.free) / c.size * c.size })
 		return whole >= n/p.threads*p.threads
 	}
+	spreadable := func(g cores) bool { return p.config.SpreadAcrossCores && g.untouched() >= n }
 	return cmp.Or(
+		compareWanted(spreadable(a), spreadable(b)),
 		compareWanted(a.own() > 0, b.own() > 0),
 		compareWanted(oneCache(a), oneCache(b)),
-		compareWanted(goodCores(a), goodCores(b)),
+		compareWanted(wholeCores(a), wholeCores(b)),
 		cmp.Compare(a.free(), b.free()),
 	)
 }
