@@ -92,6 +92,16 @@ func grantKey(resource, podUID, container string) string {
 	return podUID + " " + container + " " + resource
 }
 
+// equal runs for every grant on every change, which rules out reflection.
+func (g Grant) equal(other Grant) bool {
+	if a, b := g.Cgroup.OOMScoreAdj, other.Cgroup.OOMScoreAdj; a != nil && b != nil && *a == *b {
+		other.Cgroup.OOMScoreAdj = a
+	}
+	return g.Resource == other.Resource && g.Container == other.Container && g.Requested == other.Requested && g.Cgroup == other.Cgroup &&
+		slices.Equal(g.Amounts, other.Amounts) && slices.Equal(g.Mounts, other.Mounts) && slices.Equal(g.Devices, other.Devices) &&
+		maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes)
+}
+
 // clone keeps a plugin that edits a grant from editing the SDK's record of it.
 func (g Grant) clone() Grant {
 	g.Amounts, g.Mounts, g.Devices = slices.Clone(g.Amounts), slices.Clone(g.Mounts), slices.Clone(g.Devices)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
-	"reflect"
 	"slices"
 	"sync/atomic"
 
@@ -53,7 +52,7 @@ func (l *ledger) locked(ctx context.Context, do func(*State) error) error {
 func (l *ledger) state() *State { return &State{grants: l.journal.Values(), zones: l.zones} }
 
 func (l *ledger) commit(put map[string]Grant, remove []string) error {
-	maps.DeleteFunc(put, func(key string, grant Grant) bool { return reflect.DeepEqual(grant, l.journal.Values()[key]) })
+	maps.DeleteFunc(put, func(key string, grant Grant) bool { return grant.equal(l.journal.Values()[key]) })
 	if len(put)+len(remove) == 0 {
 		return nil
 	}

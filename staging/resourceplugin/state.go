@@ -1,7 +1,6 @@
 package resourceplugin
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 )
@@ -16,15 +15,17 @@ type State struct {
 
 // Grants returns the grants of one resource, by pod UID and container name.
 func (s *State) Grants(resource string) []Grant {
-	var grants []Grant
+	var keys []string
 	for key, grant := range s.grants {
 		if grant.Resource == resource {
-			grants = append(grants, s.current(key, grant).clone())
+			keys = append(keys, key)
 		}
 	}
-	slices.SortFunc(grants, func(a, b Grant) int {
-		return cmp.Or(cmp.Compare(a.Container.PodUID, b.Container.PodUID), cmp.Compare(a.Container.Name, b.Container.Name))
-	})
+	slices.Sort(keys)
+	grants := make([]Grant, len(keys))
+	for i, key := range keys {
+		grants[i] = s.current(key, s.grants[key]).clone()
+	}
 	return grants
 }
 
@@ -59,7 +60,8 @@ func (s *State) Free(resource string, request Request) []Amount {
 // is stored together with the result, or not at all, and is pushed to the kubelet.
 // Within Hints it is forgotten.
 func (s *State) Revise(grant Grant) {
-	stored, found := s.grants[grant.key()]
+	key := grant.key()
+	stored, found := s.grants[key]
 	if !found {
 		return
 	}
@@ -67,7 +69,7 @@ func (s *State) Revise(grant Grant) {
 		s.revised = map[string]Grant{}
 	}
 	stored.Allocation = grant.clone().Allocation
-	s.revised[grant.key()] = stored
+	s.revised[key] = stored
 }
 
 func (s *State) current(key string, stored Grant) Grant {

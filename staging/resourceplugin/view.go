@@ -1,11 +1,14 @@
 package resourceplugin
 
-import "reflect"
+import (
+	"reflect"
+	"slices"
+)
 
 // view is what the kubelet is told of one resource at one revision. It never changes.
 type view struct {
 	revision      uint64
-	entries       map[containerKey]entry
+	entries       map[containerKey]*entry
 	zones         []Zone
 	zonesRevision uint64
 	// superseded is closed once there is a later view.
@@ -27,7 +30,7 @@ type entry struct {
 func (v *view) next(resource string, state *State) *view {
 	next := &view{
 		revision:      v.revision + 1,
-		entries:       make(map[containerKey]entry, len(v.entries)+1),
+		entries:       make(map[containerKey]*entry, len(v.entries)+1),
 		zones:         state.zones[resource],
 		zonesRevision: v.zonesRevision,
 		superseded:    make(chan struct{}),
@@ -41,12 +44,11 @@ func (v *view) next(resource string, state *State) *view {
 			continue
 		}
 		container := containerKey{stored.Container.PodUID, stored.Container.Name}
-		old := v.entries[container]
-		current := entry{grant: state.current(key, stored), original: stored.Amounts, revision: old.revision}
-		if !reflect.DeepEqual(&current, &old) {
-			current.revision, changed = next.revision, true
+		e, current := v.entries[container], state.current(key, stored)
+		if e == nil || !e.grant.equal(current) || !slices.Equal(e.original, stored.Amounts) {
+			e, changed = &entry{grant: current, original: stored.Amounts, revision: next.revision}, true
 		}
-		next.entries[container] = current
+		next.entries[container] = e
 	}
 	if !changed && len(next.entries) == len(v.entries) {
 		return v

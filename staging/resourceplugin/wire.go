@@ -185,7 +185,7 @@ func encodeAmounts(amounts []Amount, zones []Zone) (total float64, list []*api.T
 }
 
 // encodeTopology is empty for a container that takes nothing from any zone.
-func encodeTopology(e entry, zones []Zone) map[string]*api.TopologyAwareResource {
+func encodeTopology(e *entry, zones []Zone) map[string]*api.TopologyAwareResource {
 	if len(e.grant.Amounts)+len(e.original) == 0 {
 		return nil
 	}

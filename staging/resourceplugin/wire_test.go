@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -55,11 +56,20 @@ func TestEveryPropertyHasAnEntryOfItsOwn(t *testing.T) {
 
 func TestTopologyKeepsTheOriginalQuantities(t *testing.T) {
 	zones := []Zone{{Location: fullGrant.Amounts[0].Location, Attributes: map[string]string{"speed": "10"}}}
-	topology := encodeTopology(entry{grant: fullGrant, original: []Amount{{Quantity: 9}}}, zones)[slots]
+	topology := encodeTopology(&entry{grant: fullGrant, original: []Amount{{Quantity: 9}}}, zones)[slots]
 	require.EqualValues(t, 3, topology.AggregatedQuantity)
 	require.EqualValues(t, 9, topology.OriginalAggregatedQuantity)
 	require.Len(t, topology.TopologyAwareQuantityList, 1)
 	require.Equal(t, "10", topology.TopologyAwareQuantityList[0].Annotations["speed"])
+}
+
+func TestEqualSeesEveryField(t *testing.T) {
+	require.True(t, fullGrant.equal(fullGrant.clone()))
+	for _, field := range reflect.VisibleFields(reflect.TypeFor[Grant]()) {
+		other := fullGrant
+		reflect.ValueOf(&other).Elem().FieldByIndex(field.Index).SetZero()
+		require.False(t, fullGrant.equal(other), field.Name)
+	}
 }
 
 // Every later version must open this file, so it is never written again.
