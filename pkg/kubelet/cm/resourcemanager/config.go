@@ -1,0 +1,59 @@
+package resourcemanager
+
+import (
+	"context"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/tools/record"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+)
+
+// Config is what the manager needs from the moment it is created.
+type Config struct {
+	Settings Settings
+	// Dir holds the checkpoint, and the sockets of plugins that call Register.
+	Dir string
+
+	Node      *v1.ObjectReference
+	Recorder  record.EventRecorder
+	BootID    string
+	CPUs      cpuset.CPUSet
+	NUMANodes numa.Mask
+	// ReservedProperties names the kubelet component that writes an OCI property, by property.
+	ReservedProperties map[string]string
+
+	// TopologyPolicy and TopologyScope are the topology manager's.
+	TopologyPolicy, TopologyScope string
+	// Merge merges hints, by resource, under that policy.
+	Merge func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
+}
+
+// Runtime is the part of the kubelet's CRI client that the manager uses.
+type Runtime interface {
+	enforcer.Runtime
+	ListPodSandbox(ctx context.Context, filter *runtimeapi.PodSandboxFilter) ([]*runtimeapi.PodSandbox, error)
+	ListContainers(ctx context.Context, filter *runtimeapi.ContainerFilter) ([]*runtimeapi.Container, error)
+}
+
+// Kubelet is what the manager needs once it runs. It holds no lock when it calls these.
+type Kubelet struct {
+	Runtime      Runtime
+	ActivePods   func() []*v1.Pod
+	SourcesReady func() bool
+	// SyncPods has the pods' workers run again soon. It may block.
+	SyncPods func(context.Context, []types.UID)
+	// RetryResizes has deferred resizes admitted again. It may block.
+	RetryResizes func(context.Context)
+	// SyncPodQuota lifts or restores the CFS quota of a pod's cgroup, as LiftsQuota says.
+	SyncPodQuota func(*v1.Pod) error
+	// PodCgroupDir returns the folder of a pod's cpuset cgroup, or "" if it has none.
+	PodCgroupDir func(*v1.Pod) string
+	// DeviceResources returns the resources that device plugins offer.
+	DeviceResources func() sets.Set[string]
+}

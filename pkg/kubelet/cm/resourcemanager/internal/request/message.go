@@ -1,0 +1,74 @@
+package request
+
+import (
+	"maps"
+
+	v1 "k8s.io/api/core/v1"
+	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// Request is one question to a plugin.
+type Request struct {
+	Pod  *v1.Pod
+	Need Need
+	// Resizing says that the plugin was last asked for a different quantity.
+	Resizing bool
+	// PodScope says that Need is the pod's Total.
+	PodScope bool
+}
+
+// HintsMessage returns the request as sent in GetTopologyHints.
+func (r Request) HintsMessage() *pluginapi.ResourceRequest {
+	annotations := map[string]string{}
+	maps.Copy(annotations, r.Pod.Annotations)
+	// This one is the kubelet's word, whatever the pod's author wrote.
+	delete(annotations, pluginapi.AnnotationResizing)
+	if r.Resizing {
+		annotations[pluginapi.AnnotationResizing] = "true"
+	}
+	return &pluginapi.ResourceRequest{
+		PodUid:           string(r.Pod.UID),
+		PodNamespace:     r.Pod.Namespace,
+		PodName:          r.Pod.Name,
+		ContainerName:    r.Need.Container.Name,
+		ContainerType:    r.Need.Container.Type,
+		ContainerIndex:   uint64(r.Need.Container.Index),
+		PodRole:          r.Pod.Labels[pluginapi.LabelPodRole],
+		PodType:          r.Pod.Annotations[pluginapi.AnnotationPodType],
+		ResourceName:     r.Need.Name,
+		ResourceRequests: map[string]float64{r.Need.Name: r.Need.Quantity},
+		Labels:           r.Pod.Labels,
+		Annotations:      annotations,
+		NativeQosClass:   string(v1qos.GetPodQOS(r.Pod)),
+	}
+}
+
+// AllocateMessage returns the request as sent in Allocate. It always has a
+// hint, because Katalyst's plugins crash without one.
+func (r Request) AllocateMessage(hint numa.Hint) *pluginapi.ResourceRequest {
+	message := r.HintsMessage()
+	message.Hint = &pluginapi.TopologyHint{Preferred: hint.Preferred}
+	for _, node := range hint.Mask.Nodes() {
+		message.Hint.Nodes = append(message.Hint.Nodes, uint64(node))
+	}
+	return message
+}
+
+// PodRequests returns what the whole pod requests, for plugins that ask to see it.
+func (r Request) PodRequests() *extensionapi.PodRequests {
+	message := &extensionapi.PodRequests{PodScope: r.PodScope}
+	for _, container := range Containers(r.Pod) {
+		requests := map[string]float64{}
+		for name, quantity := range container.requests {
+			if !leftAlone(r.Pod, string(name)) {
+				requests[string(name)] = amount(name, quantity)
+			}
+		}
+		message.Containers = append(message.Containers, &extensionapi.ContainerRequests{Name: container.Name, Type: container.Type, Requests: requests})
+	}
+	return message
+}

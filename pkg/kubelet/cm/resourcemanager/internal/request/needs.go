@@ -1,0 +1,165 @@
+// Package request works out what a pod needs from each plugin, and how to ask for it.
+package request
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// Container is a container's identity as plugins see it.
+type Container struct {
+	Name  string
+	Type  pluginapi.ContainerType
+	Index int
+	// BeforeMain marks a sidecar that the topology manager visits before the main container.
+	BeforeMain bool
+
+	requests v1.ResourceList
+}
+
+// Need is what one container needs from one plugin.
+type Need struct {
+	Container Container
+	// Resource is the plugin's name, and Name the one that the container used.
+	Resource, Name string
+	Quantity       float64
+	// Requested is false if the plugin only sees the container by asking for all of them.
+	Requested bool
+}
+
+// Rules say which requests go to which plugins.
+type Rules struct {
+	// NamesMap sends requests for a key to the plugin that its value names.
+	NamesMap map[string]string
+	// Owned holds every owned resource, and whether its plugin asks for all containers.
+	Owned map[string]bool
+}
+
+// MainContainer returns the name of a pod's main container.
+func MainContainer(pod *v1.Pod) string {
+	name := pod.Annotations[pluginapi.AnnotationMainContainer]
+	if len(pod.Spec.Containers) == 0 || slices.ContainsFunc(pod.Spec.Containers, func(c v1.Container) bool { return c.Name == name }) {
+		return name
+	}
+	return pod.Spec.Containers[0].Name
+}
+
+// Containers lists a pod's containers in the order in which they are allocated:
+// the topology manager's, except that no sidecar precedes the main container.
+func Containers(pod *v1.Pod) []Container {
+	var ordered, heldBack []Container
+	for i, c := range pod.Spec.InitContainers {
+		container := Container{Name: c.Name, Type: pluginapi.ContainerType_INIT, Index: i, requests: c.Resources.Requests}
+		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+			container.Type, container.BeforeMain = pluginapi.ContainerType_SIDECAR, true
+			heldBack = append(heldBack, container)
+		} else {
+			ordered = append(ordered, container)
+		}
+	}
+	main, mainSeen := MainContainer(pod), false
+	for i, c := range pod.Spec.Containers {
+		container := Container{Name: c.Name, Type: pluginapi.ContainerType_SIDECAR, Index: i, requests: c.Resources.Requests}
+		switch {
+		case c.Name == main:
+			container.Type, mainSeen = pluginapi.ContainerType_MAIN, true
+			container.requests = withPodLevelRequests(pod, container.requests)
+			ordered = append(append(ordered, container), heldBack...)
+		case mainSeen:
+			ordered = append(ordered, container)
+		default:
+			container.BeforeMain = true
+			heldBack = append(heldBack, container)
+		}
+	}
+	return ordered
+}
+
+// withPodLevelRequests adds to the main container's requests those that only the pod makes.
+func withPodLevelRequests(pod *v1.Pod, main v1.ResourceList) v1.ResourceList {
+	if pod.Spec.Resources == nil {
+		return main
+	}
+	requests := v1.ResourceList{}
+	maps.Copy(requests, pod.Spec.Resources.Requests)
+	for name := range resourcehelper.AggregateContainerRequests(pod, resourcehelper.PodResourcesOptions{}) {
+		delete(requests, name)
+	}
+	maps.Copy(requests, main)
+	return requests
+}
+
+// Needs lists what a pod needs, in the order of Containers. If a container
+// requests one resource under two names, it returns an error as well as a
+// usable list, since a pod that already runs cannot be refused.
+func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
+	var (
+		needs    []Need
+		conflict error
+	)
+	resources := slices.Sorted(maps.Keys(r.Owned))
+	for _, container := range Containers(pod) {
+		for _, owned := range resources {
+			names := r.namesFor(owned, container.requests)
+			switch {
+			case len(names) > 0 && !leftAlone(pod, owned):
+				if len(names) > 1 {
+					conflict = fmt.Errorf("container %q requests both %s and %s, which are the same resource on this node", container.Name, names[0], names[1])
+				}
+				needs = append(needs, Need{Container: container, Resource: owned, Name: string(names[0]), Quantity: amount(names[0], container.requests[names[0]]), Requested: true})
+			case r.Owned[owned]:
+				needs = append(needs, Need{Container: container, Resource: owned, Name: owned})
+			}
+		}
+	}
+	return needs, conflict
+}
+
+func (r Rules) namesFor(owned string, requests v1.ResourceList) []v1.ResourceName {
+	var names []v1.ResourceName
+	for name := range requests {
+		if mapped, found := r.NamesMap[string(name)]; mapped == owned || !found && string(name) == owned {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Total returns one need that stands for all of a pod's needs of one resource:
+// the main container's, with the pod's whole request.
+func Total(pod *v1.Pod, needs []Need) Need {
+	containers := Containers(pod)
+	total := needs[max(0, slices.IndexFunc(needs, func(n Need) bool { return n.Requested }))]
+	total.Container = containers[slices.IndexFunc(containers, func(c Container) bool { return c.Type == pluginapi.ContainerType_MAIN })]
+	if total.Requested {
+		name := v1.ResourceName(total.Name)
+		total.Quantity = amount(name, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})[name])
+	}
+	return total
+}
+
+func amount(name v1.ResourceName, quantity resource.Quantity) float64 {
+	if name == v1.ResourceCPU {
+		return float64(quantity.MilliValue()) / 1000
+	}
+	return float64(quantity.Value())
+}
+
+// leftAlone reports whether a pod's request for a resource is not a plugin's business.
+func leftAlone(pod *v1.Pod, resource string) bool {
+	return (resource == string(v1.ResourceCPU) || resource == string(v1.ResourceMemory)) &&
+		isDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
+}
+
+func isDaemonSetPod(pod *v1.Pod) bool {
+	return slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "DaemonSet" })
+}

@@ -1,0 +1,75 @@
+package podresources
+
+import (
+	"context"
+	"errors"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	v1 "k8s.io/api/core/v1"
+	podresourcesv1 "k8s.io/kubelet/pkg/apis/podresources/v1"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager"
+	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+var errGateOff = status.Error(codes.FailedPrecondition, "the kubelet's QoSResourceManager feature gate is off")
+
+// Register adds PodResourcesLister v1 and the manager's services to the
+// kubelet's pod-resources server. A nil manager means that the feature gate is
+// off: upstream is then served as it is, and the other services say so.
+func Register(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upstream podresourcesv1.PodResourcesListerServer, activePods func() []*v1.Pod) {
+	if manager != nil {
+		upstream = &lister{upstream: upstream, view: manager.View, activePods: activePods}
+	}
+	podresourcesv1.RegisterPodResourcesListerServer(server, upstream)
+	podresourcesapi.RegisterWatcherServer(server, &watcher{manager: manager})
+	podresourcesapi.RegisterManagerServer(server, &operator{manager: manager})
+}
+
+// RegisterKatalyst adds what Katalyst expects on resource-plugins/kubelet.sock to a server.
+func RegisterKatalyst(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upstream podresourcesv1.PodResourcesListerServer, activePods func() []*v1.Pod) {
+	podresourcesv1.RegisterPodResourcesListerServer(server, &lister{upstream: upstream, view: manager.View, activePods: activePods, foldSidecars: true})
+	pluginapi.RegisterRegistrationServer(server, &registration{manager: manager})
+}
+
+type registration struct {
+	pluginapi.UnimplementedRegistrationServer
+	manager *resourcemanager.Manager
+}
+
+func (r *registration) Register(ctx context.Context, plugin *pluginapi.RegisterRequest) (*pluginapi.Empty, error) {
+	if err := r.manager.Register(ctx, plugin); err != nil {
+		return nil, err
+	}
+	return &pluginapi.Empty{}, nil
+}
+
+type operator struct {
+	podresourcesapi.UnimplementedManagerServer
+	manager *resourcemanager.Manager
+}
+
+func (o *operator) GetStatus(context.Context, *podresourcesapi.GetStatusRequest) (*podresourcesapi.GetStatusResponse, error) {
+	if o.manager == nil {
+		return nil, errGateOff
+	}
+	return o.manager.Status(), nil
+}
+
+func (o *operator) Retire(ctx context.Context, r *podresourcesapi.RetireRequest) (*podresourcesapi.RetireResponse, error) {
+	if o.manager == nil {
+		return nil, errGateOff
+	}
+	switch err := o.manager.Retire(ctx, r.Resource); {
+	case errors.Is(err, resourcemanager.ErrNotOwned):
+		return nil, status.Error(codes.NotFound, err.Error())
+	case errors.Is(err, resourcemanager.ErrInUse):
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	case err != nil:
+		return nil, status.Error(codes.Internal, err.Error())
+	}
+	return &podresourcesapi.RetireResponse{}, nil
+}

@@ -1,0 +1,113 @@
+package resourcemanager
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// SocketName is the kubelet's own socket in Config.Dir.
+const SocketName = "kubelet.sock"
+
+func (m *Manager) awaitStart(ctx context.Context) error {
+	select {
+	case <-m.started:
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("the kubelet is still starting: %w", ctx.Err())
+	}
+}
+
+// ValidatePlugin checks what a plugin says of itself, before any connection is made.
+func (m *Manager) ValidatePlugin(resource, socket string, versions []string) error {
+	err := answer.ResourceName(resource)
+	switch mapped, found := m.config.Settings.NamesMap[resource]; {
+	case err != nil:
+	case !slices.Contains(versions, pluginapi.Version):
+		err = fmt.Errorf("it speaks %.32q, and the kubelet speaks %q", versions[:min(len(versions), 8)], pluginapi.Version)
+	case !filepath.IsAbs(socket) || slices.Contains(strings.Split(socket, "/"), ".."):
+		err = fmt.Errorf("its endpoint %.128q must be an absolute path free of \"..\"", socket)
+	case found && mapped != resource:
+		err = fmt.Errorf("the kubelet's names map sends that resource to %q", mapped)
+	case m.kubelet.DeviceResources().Has(resource):
+		err = errNameConflict(resource)
+		m.nodeEvent(v1.EventTypeWarning, eventNameConflict, err.Error())
+	}
+	return m.refusePlugin(resource, err)
+}
+
+func (m *Manager) refusePlugin(resource string, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	err := fmt.Errorf("resource plugin %.317q cannot register: %w", resource, cause)
+	m.nodeEvent(v1.EventTypeWarning, eventRejected, err.Error())
+	return err
+}
+
+// RegisterPlugin connects to a plugin that the plugin watcher found and ValidatePlugin accepted.
+func (m *Manager) RegisterPlugin(resource, socket string) error {
+	return m.register(endpoint.Registration{Resource: resource, Socket: socket})
+}
+
+// DeregisterPlugin disconnects from a plugin whose socket is gone.
+func (m *Manager) DeregisterPlugin(resource, socket string) { m.endpoints.Remove(resource, socket) }
+
+// Register connects to a plugin that calls the Registration service.
+func (m *Manager) Register(ctx context.Context, r *pluginapi.RegisterRequest) error {
+	if err := m.awaitStart(ctx); err != nil {
+		return err
+	}
+	if name := r.Endpoint; !filepath.IsLocal(name) || name != filepath.Base(name) || name == "." || name == SocketName {
+		return m.refusePlugin(r.ResourceName, fmt.Errorf("its endpoint %.128q must be the name of its own socket in %s", name, m.config.Dir))
+	}
+	socket := filepath.Join(m.config.Dir, r.Endpoint)
+	if err := m.ValidatePlugin(r.ResourceName, socket, []string{r.Version}); err != nil {
+		return err
+	}
+	return m.register(endpoint.Registration{Resource: r.ResourceName, Socket: socket, Direct: true, Options: r.Options})
+}
+
+func (m *Manager) register(registration endpoint.Registration) error {
+	e, err := m.endpoints.Add(m.ctx, registration)
+	if err != nil {
+		return m.refusePlugin(registration.Resource, err)
+	}
+	metrics.Registrations.WithLabelValues(registration.Resource).Inc()
+	m.nodeEvent(v1.EventTypeNormal, eventRegistered, fmt.Sprintf("Resource plugin %q registered at %q", registration.Resource, registration.Socket))
+	if len(e.AssociatedDevices) > 0 {
+		m.nodeEvent(v1.EventTypeWarning, eventUnsupported, fmt.Sprintf("Resource plugin %q lists associated devices, which this kubelet does not allocate: %s",
+			registration.Resource, answer.Text(strings.Join(e.AssociatedDevices, ", "))))
+	}
+	// Ownership must outlast a crash. A failure is reported, and retried by saveLoop.
+	_ = m.save()
+	return nil
+}
+
+// redialDirectPlugins reconnects to plugins that registered with an earlier
+// kubelet process, and so need not notice that it has been replaced.
+func (m *Manager) redialDirectPlugins() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, pl := range m.plugins {
+		if pl.DirectSocket == "" {
+			continue
+		}
+		options := &pluginapi.ResourcePluginOptions{PreStartRequired: pl.Options.PreStart, WithTopologyAlignment: pl.Options.Hints, NeedReconcile: pl.Options.Reconcile}
+		registration := endpoint.Registration{Resource: pl.name, Socket: pl.DirectSocket, Direct: true, Options: options}
+		m.running.Go(func() {
+			if _, err := m.endpoints.Add(m.ctx, registration); err != nil {
+				m.logger.V(2).Info("A resource plugin is no longer at its socket", "resourceName", registration.Resource, "socket", registration.Socket, "err", err)
+			}
+		})
+	}
+}
