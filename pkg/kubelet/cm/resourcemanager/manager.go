@@ -106,6 +106,9 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer) (*Manag
 	checker := &answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes, Reserved: config.ReservedProperties}
 	m.endpoints = endpoint.NewStore(checker, dial, m.endpointsChanged)
 	m.restore(checkpoint)
+	if recovery != nil {
+		m.removeDirectSockets()
+	}
 	return m, nil
 }
 

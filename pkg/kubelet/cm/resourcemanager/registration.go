@@ -3,6 +3,8 @@ package resourcemanager
 import (
 	"context"
 	"fmt"
+	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,8 +17,10 @@ import (
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
-// SocketName is the kubelet's own socket in Config.Dir.
-const SocketName = "kubelet.sock"
+const socketName = "kubelet.sock"
+
+// SocketPath returns where the kubelet must serve the Registration service.
+func (m *Manager) SocketPath() string { return filepath.Join(m.config.Dir, socketName) }
 
 func (m *Manager) awaitStart(ctx context.Context) error {
 	select {
@@ -67,7 +71,7 @@ func (m *Manager) Register(ctx context.Context, r *pluginapi.RegisterRequest) er
 	if err := m.awaitStart(ctx); err != nil {
 		return err
 	}
-	if name := r.Endpoint; !filepath.IsLocal(name) || name != filepath.Base(name) || name == "." || name == SocketName {
+	if name := r.Endpoint; !filepath.IsLocal(name) || name != filepath.Base(name) || name == "." || name == socketName {
 		return m.refusePlugin(r.ResourceName, fmt.Errorf("its endpoint %.128q must be the name of its own socket in %s", name, m.config.Dir))
 	}
 	socket := filepath.Join(m.config.Dir, r.Endpoint)
@@ -109,5 +113,20 @@ func (m *Manager) redialDirectPlugins() {
 				m.logger.V(2).Info("A resource plugin is no longer at its socket", "resourceName", registration.Resource, "socket", registration.Socket, "err", err)
 			}
 		})
+	}
+}
+
+// removeDirectSockets is the signal to register again for plugins that call
+// Register. It is needed only when no checkpoint says which socket is whose.
+func (m *Manager) removeDirectSockets() {
+	// With no folder there is nothing to remove.
+	files, _ := os.ReadDir(m.config.Dir)
+	for _, file := range files {
+		if file.Type()&fs.ModeSocket == 0 {
+			continue
+		}
+		if err := os.Remove(filepath.Join(m.config.Dir, file.Name())); err != nil {
+			m.logger.Error(err, "Cannot ask a resource plugin to register again")
+		}
 	}
 }

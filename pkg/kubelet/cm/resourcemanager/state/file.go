@@ -34,6 +34,8 @@ type Recovery struct {
 // empty if need be, because a bad file must not keep the kubelet from starting.
 func Open(dir string) (*File, *Checkpoint, *Recovery) {
 	file := &File{path: filepath.Join(dir, FileName)}
+	// Before anything else makes it with a wider mode. Save reports a failure.
+	_ = os.MkdirAll(dir, 0o700)
 	contents, err := os.ReadFile(file.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return file, &Checkpoint{}, nil

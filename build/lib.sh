@@ -1,0 +1,46 @@
+# Shared by the scripts that turn a Kubernetes release and its series into a kubelet.
+# K8S picks a minor that has a folder in patches/, such as 1.37, or a release, such as v1.37.1.
+
+set -euo pipefail
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+output=$root/_output
+module=github.com/kubeletresourceplugins/kubelet-resource-plugins
+
+die() {
+	echo "error: $*" >&2
+	exit 1
+}
+
+[[ ${K8S:-1.37} =~ ^v?(1\.[0-9]+)(\.[0-9]+)?$ ]] || die "K8S=$K8S must look like 1.37 or v1.37.1"
+minor=${BASH_REMATCH[1]}
+[[ -f $root/patches/$minor/series ]] ||
+	die "there is no series for Kubernetes $minor; there is for $(cd "$root/patches" && echo 1.*)"
+release=${BASH_REMATCH[2]:+v$minor${BASH_REMATCH[2]}}
+release=${release:-$(<"$root/patches/$minor/release")}
+
+series_dir=$output/series/$release
+tree=$output/src/$release
+
+# plain_git ignores the user's configuration, so that every machine writes the same patches.
+plain_git() {
+	GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1 git -c gc.auto=0 -c init.defaultBranch=main \
+		-c user.name='kubelet-resource-plugins' -c user.email='kubelet-resource-plugins@localhost' "$@"
+}
+
+# format_patch prints one commit of the repository in $1, without the parts that change by themselves.
+format_patch() {
+	local repository=$1
+	shift
+	plain_git -C "$repository" format-patch --stdout --keep-subject --zero-commit --no-signature -1 "$@"
+}
+
+# series_entries lists the series' patches, relative to patches/.
+series_entries() {
+	sed -E '/^[[:space:]]*(#|$)/d' "$root/patches/$minor/series"
+}
+
+# tree_go runs a Go tool in the patched tree.
+tree_go() {
+	(cd "$tree" && GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod -modfile=$tree.mod" "$@")
+}

@@ -1,0 +1,18 @@
+# A minor that has a folder in patches/, or one of its releases, such as v1.37.1.
+export K8S ?= 1.37
+
+.PHONY: kubelet
+kubelet: ## Build the patched kubelet into _output/bin
+	@build/kubelet.sh $(BIN)/kubelet
+
+.PHONY: series
+series: ## Write the self-contained patches, for git am, to _output/series
+	@build/series.sh
+
+.PHONY: patch-open
+patch-open: ## Open a git tree with the series applied, in _output/edit
+	@build/patches.sh open
+
+.PHONY: patch-save
+patch-save: ## Write that tree's commits back to patches/
+	@build/patches.sh save
