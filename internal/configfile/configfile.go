@@ -1,8 +1,9 @@
 // Package configfile reads our programs' configuration files.
 //
-// A file is YAML or JSON, in UTF-8 or, with a byte order mark, UTF-16. Nothing in
-// it is ignored: an unknown key, a repeated key, a bad value or a second document
-// is an error that gives the line and the key's full path.
+// A file is YAML or JSON, in UTF-8 or, with a byte order mark, UTF-16. Comments
+// start with #, or with // on a line of their own. Nothing else is ignored: an
+// unknown key, a repeated key, a bad value or a second document is an error that
+// gives the line and the key's full path.
 package configfile
 
 import (
@@ -12,11 +13,24 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 
 	"go.yaml.in/yaml/v3"
 )
 
 const maxSize = 1 << 20
+
+var slashComment = regexp.MustCompile(`(?m)^(\x{FEFF}?)[ \t]*//.*`)
+
+// pastedMistakes are the causes of a syntax error that are hard to see.
+var pastedMistakes = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence"},
+	{regexp.MustCompile(`\x{A0}`), "has a no-break space"},
+	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, which only JSON allows"},
+}
 
 // Load reads the file into the struct that config points to. Keys are the names
 // in its json tags. Fields that the file leaves out or empty keep their values,
@@ -45,6 +59,7 @@ func Load(path string, config any) error {
 }
 
 func parse(data []byte, config any) error {
+	data = slashComment.ReplaceAll(data, []byte("$1"))
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	found := false
 	for {
@@ -52,7 +67,7 @@ func parse(data []byte, config any) error {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return err
+			return explain(err, data)
 		}
 		root := document.Content[0]
 		if isNull(root) {
@@ -66,4 +81,13 @@ func parse(data []byte, config any) error {
 			return err
 		}
 	}
+}
+
+func explain(err error, data []byte) error {
+	for _, mistake := range pastedMistakes {
+		if at := mistake.pattern.FindIndex(data); at != nil {
+			return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[0]], []byte("\n")), mistake.cause)
+		}
+	}
+	return err
 }

@@ -47,7 +47,7 @@ func TestLoadReadsWhatPeopleSave(t *testing.T) {
 		"markers":     "---\n" + plain + "---\n",
 		"empty value": plain + "period:\n",
 		"quoted":      strings.NewReplacer("true", `"yes"`, "10]", "'010']").Replace(plain),
-		"JSON": "\ufeff{\r\n\t\"cpu\":{\"cpus\":\"0\",\"whole\":true},\r\n\t\"nodes\":[0,10],\r\n" +
+		"JSON": "\ufeff// Node settings\r\n{\r\n\t// housekeeping\r\n\t\"cpu\":{\"cpus\":\"0\",\"whole\":true},\r\n\t\"nodes\":[0,10.0],\r\n" +
 			"\t\"memory\":{\"0\":\"1Gi\"},\"ratio\":0.5\r\n}",
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -71,21 +71,23 @@ func TestLoadKeepsDefaultsForAnEmptyFile(t *testing.T) {
 
 func TestLoadNamesTheMistake(t *testing.T) {
 	for text, want := range map[string]string{
-		"cpu:\n  CPUs: 1":              `config.yaml: line 2: "cpu.CPUs": unknown key; the keys here are cpus, whole`,
-		"cpu\u200b: {}":                `"cpu\u200b": unknown key`,
-		"extra: {whole: maybe}":        `line 1: "extra.whole": bad value "maybe": want true or false`,
-		"nodes: [0, 1.5]":              `"nodes[1]": bad value "1.5": want a whole number`,
-		"nodes: 1":                     `"nodes": want a list, got "1"`,
-		"cpu: {cpus: [0, 1]}":          `"cpu.cpus": want a single value, got a list`,
-		"cpu: {cpus: 0,4}":             `"cpu.4": unknown key`,
-		"memory: {0: 1GB}":             `"memory.0": bad value "1GB"`,
-		"period: 30":                   `"period": bad value "30": want a duration`,
-		"ratio: NaN":                   `"ratio": bad value "NaN"`,
-		"period: 1s\nperiod: 2s":       `line 2: "period": already set on line 1`,
-		"period: 1s\n---\nratio: 1":    "line 3: a second document",
-		"period=1s":                    `line 1: want keys and values, got "period=1s"`,
-		"cpu:\n\tcpus: 1":              "line 2",
-		strings.Repeat("#", maxSize+1): "limit of 1 MiB",
+		"cpu:\n  CPUs: 1":                     `config.yaml: line 2: "cpu.CPUs": unknown key; the keys here are cpus, whole`,
+		"cpu\u200b: {}":                       `"cpu\u200b": unknown key`,
+		"extra: {whole: maybe}":               `line 1: "extra.whole": bad value "maybe": want true or false`,
+		"nodes: [0, 1.5]":                     `"nodes[1]": bad value "1.5": want a whole number`,
+		"nodes: 1":                            `"nodes": want a list, got "1"`,
+		"cpu: {cpus: [0, 1]}":                 `"cpu.cpus": want a single value, got a list`,
+		"cpu: {cpus: 0,4}":                    `"cpu.4": unknown key`,
+		"memory: {0: 1GB}":                    `"memory.0": bad value "1GB"`,
+		"period: 30":                          `"period": bad value "30": want a duration`,
+		"ratio: NaN":                          `"ratio": bad value "NaN"`,
+		"period: 1s\nperiod: 2s":              `line 2: "period": already set on line 1`,
+		"period: 1s\n---\nratio: 1":           "line 3: a second document",
+		"period=1s":                           `line 1: want keys and values, got "period=1s"`,
+		"cpu:\n\tcpus: 1":                     "line 2 is indented with a tab",
+		"cpu:\n  cpus:\u00a01\n  whole: true": "line 2 has a no-break space",
+		"```yaml\nratio: 1\n```":              "line 1 is a Markdown fence",
+		strings.Repeat("#", maxSize+1):        "limit of 1 MiB",
 	} {
 		_, err := load(t, text)
 		require.ErrorContains(t, err, want)

@@ -149,13 +149,13 @@ func setScalar(text string, target reflect.Value) error {
 			return errors.New("want true or false")
 		}
 	case target.CanInt():
-		n, err := strconv.ParseInt(text, 10, target.Type().Bits())
+		n, err := strconv.ParseInt(strings.TrimSuffix(text, ".0"), 10, target.Type().Bits())
 		if err != nil {
 			return fmt.Errorf("want a whole number of at most %d bits", target.Type().Bits())
 		}
 		target.SetInt(n)
 	case target.CanUint():
-		n, err := strconv.ParseUint(text, 10, target.Type().Bits())
+		n, err := strconv.ParseUint(strings.TrimSuffix(text, ".0"), 10, target.Type().Bits())
 		if err != nil {
 			return fmt.Errorf("want a whole number of at most %d bits, 0 or more", target.Type().Bits())
 		}
