@@ -25,8 +25,9 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
-// fillNode creates the pods, one of them with a CPU of its own, and returns how
-// long it took until the API server showed all of them running.
+// fillNode creates the pods, and returns how long it took until the API server
+// showed all of them running. None gets a CPU of its own, which on a small
+// machine would leave the rest fewer CPUs to start on under one kubelet only.
 func fillNode(ctx context.Context, n *framework.Node) time.Duration {
 	watch := framework.Must(n.Client.CoreV1().Pods(n.Namespace).Watch(ctx, metav1.ListOptions{}))
 	defer watch.Stop()
@@ -53,10 +54,8 @@ func fillNode(ctx context.Context, n *framework.Node) time.Duration {
 	begun := time.Now()
 	for i := range *benchPods {
 		pod := framework.Pod(fmt.Sprint("pod-", i), "cpu=1", "memory=32Mi")
-		if i > 0 {
-			// A small request, to fit, under a limit that does not slow its start.
-			pod.Spec.Containers[0].Resources.Requests = framework.Resources("cpu=2m", "memory=16Mi").Requests
-		}
+		// A small request, to fit, under a limit that does not slow its start.
+		pod.Spec.Containers[0].Resources.Requests = framework.Resources("cpu=2m", "memory=16Mi").Requests
 		n.CreatePod(ctx, pod)
 	}
 	var err error

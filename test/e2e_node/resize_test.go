@@ -100,8 +100,6 @@ var _ = Describe("Resizing a pinned pod", func() {
 		Eventually(ctx, resizeConditions(n, pod)).Should(HavePrefix("Deferred"))
 		Expect(size(ctx)).To(Equal(small))
 		plugin.Start(ctx)
-		// The kubelet retries a deferred resize when a pod leaves, or else after minutes.
-		n.DeletePods(ctx, n.RunPod(ctx, framework.Pod("passing")))
 		Eventually(ctx, size).Should(Equal(large))
 	})
 
