@@ -13,3 +13,5 @@ compat-programs: katalyst-programs ## Build the Katalyst plugins, DRA driver and
 .PHONY: test-compat
 test-compat: katalyst-programs ## Check the wire format against Katalyst's own generated code
 	go test -count=1 ./test/compat/wire
+
+node-specs: compat-programs
