@@ -139,8 +139,13 @@ var _ = DescribeTable("A name that both a device plugin and a resource plugin of
 			ContainSubstring(katalyst.Bandwidth), ContainSubstring("device plugin"))))
 
 		pod := node.CreatePod(ctx, framework.Pod("contested", katalyst.Bandwidth+"=1"))
+		if devicePluginFirst {
+			Eventually(ctx, node.NodeEvents("ResourcePluginRejected")).ShouldNot(BeEmpty())
+			Expect(node.RunningContainer(ctx, pod, framework.Main).Env(ctx)).To(SatisfyAll(HaveKey("DEVICES"), Not(HaveKey("NIC"))))
+			return
+		}
 		Expect(node.WaitFailed(ctx, pod).Message).To(SatisfyAll(ContainSubstring(katalyst.Bandwidth), ContainSubstring("device plugin")))
 	},
-	Entry("when the device plugin came first", true),
-	Entry("when the resource plugin came first", false),
+	Entry("for the resource plugin, if the device plugin came first", true),
+	Entry("for pods, if the resource plugin came first", false),
 )

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	stockapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/katalyst"
@@ -238,7 +239,7 @@ func describeKatalyst(version string) bool {
 			Expect(framework.Must(agent.Report(ctx, katalyst.ReporterSocket)).Allocatable).To(ConsistOf(
 				HaveField("ResourceName", "cpu"), HaveField("ResourceName", "memory"),
 				SatisfyAll(HaveField("ResourceName", katalyst.Bandwidth), HaveField("TopologyAwareCapacityQuantityList", ConsistOf(SatisfyAll(
-					HaveField("Type", "NIC"), HaveField("Name", "eth7"), HaveField("TopologyLevel.String()", "SOCKET"),
+					HaveField("Type", "NIC"), HaveField("Name", "eth7"), HaveField("TopologyLevel", podresourcesapi.TopologyLevel_SOCKET),
 					HaveField("Annotations", HaveKeyWithValue("katalyst.kubewharf.io/resource_identifier", "host-eth7"))))))))
 
 			pod := node.RunPod(ctx, framework.Pod("network", katalyst.Bandwidth+"=1000"))
@@ -301,3 +302,20 @@ func describeKatalyst(version string) bool {
 		})
 	})
 }
+
+var _ = It("Katalyst's plugins give hints once for a pod under pod scope", func(ctx context.Context) {
+	kubelet := katalystKubelet("numeric")
+	kubelet.Config["topologyManagerScope"] = "pod"
+	node := framework.StartNode(ctx, testbed.Options{Kubelet: kubelet})
+	agent := katalyst.Start(ctx, node, katalyst.Newest)
+	pod := katalyst.Bound(framework.Pod("bound", "cpu=750m", "memory=32Mi"))
+	pod.Spec.InitContainers = []v1.Container{framework.Sidecar("proxy", "cpu=250m", "memory=16Mi")}
+	pod = node.RunPod(ctx, pod)
+
+	Expect(agent.Calls("cpu", pod)(ctx)).To(HaveExactElements(
+		SatisfyAll(HaveField("String()", "GetTopologyHints main"), HaveField("Request.ResourceRequests", HaveKeyWithValue("cpu", 1.0))),
+		SatisfyAll(HaveField("String()", "Allocate main"), HaveField("Request.ResourceRequests", HaveKeyWithValue("cpu", 0.75))),
+		HaveField("String()", "Allocate proxy"),
+	))
+	Expect(node.Birth(ctx, pod, "proxy").CPUs).To(SatisfyAll(MatchRegexp(`^\d+$`), Equal(node.Birth(ctx, pod, framework.Main).CPUs)))
+})
