@@ -64,6 +64,13 @@ func (a *attempt) align(s step, hints map[string][]numa.Hint) (alignment, bool) 
 		chosen.affinity, ok = choice.Aligned, merged
 	case saved.Mask == 0:
 		chosen.affinity, ok = a.m.config.Merge(hints)
+		if !ok && a.regrants(s) && allFitWithin(hints, a.m.config.NUMANodes) {
+			chosen.affinity, ok = numa.Hint{Mask: a.m.config.NUMANodes}, true
+		}
+	// The policy was satisfied when the pod got its nodes. Part of it, or a
+	// smaller size, may now prefer fewer, which is no reason to refuse it.
+	case (a.p.ran || a.regrants(s)) && allFitWithin(hints, saved.Mask):
+		chosen.affinity, ok = saved, true
 	default:
 		pinned := maps.Clone(hints)
 		pinned[savedAffinityName] = []numa.Hint{saved}
@@ -78,6 +85,23 @@ func (a *attempt) align(s step, hints map[string][]numa.Hint) (alignment, bool) 
 	}
 	chosen.affinity = a.m.narrow(chosen.affinity)
 	return chosen, ok
+}
+
+// regrants reports whether a step only asks again for what was granted before.
+func (a *attempt) regrants(s step) bool {
+	return !slices.ContainsFunc(s.needs, func(need request.Need) bool {
+		before, found := a.before[slotOf(need)]
+		return !found || before.Request < need.Quantity
+	})
+}
+
+func allFitWithin(hints map[string][]numa.Hint, nodes numa.Mask) bool {
+	for _, list := range hints {
+		if !slices.ContainsFunc(list, func(hint numa.Hint) bool { return nodes.Contains(hint.Mask) }) {
+			return false
+		}
+	}
+	return true
 }
 
 // hintsWithin derives each plugin's own hint from the merged one.

@@ -1,0 +1,102 @@
+package resourcemanager
+
+import (
+	"context"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// resizeCalls lists the quantities that Allocate was called with, marking those sent as a resize.
+func resizeCalls(f *fakePlugin) (calls []string) {
+	for _, c := range f.callsTo(endpoint.MethodAllocate) {
+		calls = append(calls, fmt.Sprint(c.request.ResourceRequests[f.name], c.request.Annotations[pluginapi.AnnotationResizing]))
+	}
+	return calls
+}
+
+func TestResizeAsksOnlyThePluginsConcerned(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		nics, _ := n.startPlugin(nic)
+		n.run(newPod("a", "cpu=2", nic+"=1"))
+		require.NoError(t, n.resize("a", 3))
+		assert.Equal(t, "0-2", n.cpus("a"))
+		require.NoError(t, n.resize("a", 1))
+		assert.Equal(t, "0", n.cpus("a"))
+		assert.Equal(t, []string{"2", "3true", "1true"}, resizeCalls(cpus))
+		assert.Equal(t, []string{"1"}, resizeCalls(nics))
+		assert.Empty(t, cpus.callsTo(endpoint.MethodRemovePod))
+	})
+}
+
+func TestResizeStaysOnItsNodeAndIsRetriedWhenThereIsRoom(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=2"))
+		n.run(newPod("neighbour", "cpu=2"))
+		assert.ErrorContains(t, n.resize("a", 3), "it is already bound to NUMA nodes {0}")
+		assert.Equal(t, "0-1", n.cpus("a"))
+		n.remove("neighbour")
+		n.with(func() { assert.Equal(t, 1, n.resizeRetries) })
+	})
+}
+
+func TestFailedResizeIsUndone(t *testing.T) {
+	onResize := func(fault func(context.Context, call) error) func(context.Context, call) error {
+		return func(ctx context.Context, c call) error {
+			if c.request.ResourceRequests[cpu] == 4 {
+				return fault(ctx, c)
+			}
+			return nil
+		}
+	}
+	for name, tc := range map[string]struct {
+		fault func(*node, *fakePlugin)
+		calls []string
+	}{
+		"refused":     {func(_ *node, f *fakePlugin) { f.on(endpoint.MethodAllocate, onResize(refuse)) }, []string{"2", "4true", "2"}},
+		"late":        {func(_ *node, f *fakePlugin) { f.on(endpoint.MethodAllocate, onResize(delay(5*time.Second))) }, []string{"2", "4true", "2true"}},
+		"bad hints":   {func(_ *node, f *fakePlugin) { f.on(endpoint.MethodHints, onResize(refuse)) }, []string{"2"}},
+		"no disk":     {func(n *node, _ *fakePlugin) { n.diskFails.Store(true) }, []string{"2"}},
+		"plugin down": {func(n *node, _ *fakePlugin) { n.kill(n.liveInstances()[0]) }, []string{"2"}},
+		"kubelet killed": {func(n *node, f *fakePlugin) {
+			cancel := n.cancel
+			f.on(endpoint.MethodAllocate, onResize(func(context.Context, call) error { cancel(); return nil }))
+		}, []string{"2", "4true", "2true"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, nil, func(t *testing.T, n *node) {
+				cpus, _ := n.startPlugin(cpu)
+				n.run(newPod("a", "cpu=2"))
+				tc.fault(n, cpus)
+				require.Error(t, n.resize("a", 4))
+				if n.ctx.Err() != nil {
+					n.restartKubelet()
+				}
+				n.wait(time.Minute)
+				assert.Equal(t, tc.calls, resizeCalls(cpus))
+				held, _ := cpus.unitsHeld("a", mainContainer)
+				assert.Equal(t, "0-1", held.String())
+				assert.Zero(t, n.runtime.updateCount())
+				n.crash("a")
+				assert.Equal(t, "0-1", n.cpus("a"))
+			})
+		})
+	}
+}
+
+func TestResizeOfAWaitingPodCallsNobody(t *testing.T) {
+	scenario(t, withPolicy(cpu, PolicyWait), func(t *testing.T, n *node) {
+		require.Nil(t, n.add(newPod("a", "cpu=2")))
+		require.NoError(t, n.resize("a", 3))
+		cpus, _ := n.startPlugin(cpu)
+		assert.Equal(t, []string{"3"}, resizeCalls(cpus))
+	})
+}
