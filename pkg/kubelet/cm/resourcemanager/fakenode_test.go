@@ -19,7 +19,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/test/bufconn"
 	v1 "k8s.io/api/core/v1"
 	k8sruntime "k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
@@ -77,7 +76,7 @@ type node struct {
 type instance struct {
 	plugin   *fakePlugin
 	socket   string
-	listener *bufconn.Listener
+	listener *pipeListener
 	server   *grpc.Server
 }
 
@@ -217,7 +216,7 @@ func (n *node) powerOff() {
 
 // start runs a new instance of a plugin on a socket of its own.
 func (n *node) start(plugin *fakePlugin) *instance {
-	i := &instance{plugin: plugin, listener: bufconn.Listen(64 << 10), server: grpc.NewServer(grpc.UnaryInterceptor(plugin.intercept))}
+	i := &instance{plugin: plugin, listener: newPipeListener(), server: grpc.NewServer(grpc.UnaryInterceptor(plugin.intercept))}
 	pluginapi.RegisterResourcePluginServer(i.server, plugin)
 	extensionapi.RegisterFeaturesServer(i.server, plugin)
 	extensionapi.RegisterUpdatesServer(i.server, plugin)
@@ -275,22 +274,12 @@ func (n *node) dial(ctx context.Context, socket string) (net.Conn, error) {
 	if i == nil {
 		return nil, errors.New("connection refused")
 	}
-	conn, err := i.listener.DialContext(ctx)
+	conn, err := i.listener.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
 	n.openConns.Add(1)
 	return &countedConn{Conn: conn, closed: sync.OnceFunc(func() { n.openConns.Add(-1) })}, nil
-}
-
-type countedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c *countedConn) Close() error {
-	c.closed()
-	return c.Conn.Close()
 }
 
 type recorder struct {

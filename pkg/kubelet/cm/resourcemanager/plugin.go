@@ -180,14 +180,20 @@ func (m *Manager) retireLocked(resource string) {
 // to accompany another plugin's resource. No plugin will ever register those.
 func (m *Manager) retireImportedLocked() {
 	for name, pl := range m.plugins {
-		if !pl.Imported || m.config.Settings.FailurePolicies[name] != "" {
-			continue
+		if pl.Imported && m.config.Settings.FailurePolicies[name] == "" && m.accompaniesLocked(name) {
+			m.retireLocked(name)
 		}
-		for _, other := range m.plugins {
-			if other.report != nil && other.report.mentions(name) {
-				m.retireLocked(name)
-				break
+	}
+}
+
+func (m *Manager) accompaniesLocked(name string) bool {
+	for _, p := range m.pods {
+		for _, g := range p.grants {
+			if _, found := g.Entries[name]; found {
+				return true
 			}
 		}
 	}
+	_, supplied := m.suppliesLocked()[name]
+	return supplied
 }

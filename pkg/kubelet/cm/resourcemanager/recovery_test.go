@@ -254,3 +254,17 @@ func TestGrantIsRestoredThoughNoLongerPreferred(t *testing.T) {
 		})
 	}
 }
+
+func TestImportedAccompanyingNameIsNotOwnedForEver(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		cpus.setProperty(pluginapi.PropertyCPUShares, "2")
+		n.run(newPod("a", "cpu=1"))
+		n.killKubelet()
+		foreign := `{"Data":{"PodResourceEntries":[{"PodUID":"a","ResourceName":"cpu"},{"PodUID":"a","ResourceName":"extra"}]},"Checksum":1}`
+		require.NoError(t, os.WriteFile(filepath.Join(n.config.Dir, state.FileName), []byte(foreign), 0o600))
+		n.startKubelet()
+		n.wait(2 * period)
+		assert.Equal(t, []string{cpu}, sortedKeys(n.checkpoint().Resources))
+	})
+}

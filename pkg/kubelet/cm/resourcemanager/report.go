@@ -27,15 +27,6 @@ func (r *report) covers(g *grant) bool {
 	return r.began > g.grantedAt || r.pushed && g.revision != 0 && r.revision >= g.revision
 }
 
-func (r *report) mentions(name string) bool {
-	for _, reported := range r.containers {
-		if _, found := reported.Entries[name]; found {
-			return true
-		}
-	}
-	return false
-}
-
 func (pl *plugin) streaming() bool { return pl.report != nil && pl.report.pushed }
 
 // hasReported reports whether the manager has heard from the plugin since a grant.

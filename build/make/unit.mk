@@ -1,0 +1,28 @@
+SDK := github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin
+MANAGER := ./pkg/kubelet/cm/resourcemanager
+SOAK_RUNS ?= 5000
+FUZZ_TIME ?= 1m
+
+.PHONY: test
+test: test-unit test-node ## Run the unit tests and the node specs
+
+# The race detector needs cgo. make verify vets, which go test would do a second time.
+.PHONY: test-unit
+test-unit: testbed-system ## Run the unit tests with the race detector
+	CGO_ENABLED=1 go test -race -vet=off -timeout 20m ./... $(SDK)/...
+
+.PHONY: soak-model
+soak-model:
+	CGO_ENABLED=1 go test -race -vet=off -timeout 3h $(MANAGER) -run TestModel -rapid.checks $(SOAK_RUNS) $(if $(SEED),-rapid.seed $(SEED))
+
+.PHONY: soak
+soak: soak-model soak-node ## Run the state-machine test long, then churn a real node (SOAK_RUNS=5000, SOAK_TIME=10m)
+
+.PHONY: fuzz
+fuzz: ## Fuzz the checkpoint reader and the checks on plugins' answers (FUZZ_TIME=1m each)
+	go test -vet=off $(MANAGER)/state -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+	go test -vet=off $(MANAGER)/internal/answer -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+
+.PHONY: bench-manager
+bench-manager: ## Run the Go benchmarks of the manager and the hint merge
+	go test -vet=off -p 1 -run '^$$' -bench . $(MANAGER)/... ./test/property

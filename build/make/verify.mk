@@ -1,0 +1,28 @@
+GOLANGCI_LINT_VERSION := 2.12.2
+GOLANGCI_LINT := $(OUTPUT)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
+# Every module with Go files of ours. test/compat/katalyst has a second go.mod besides.
+MODULES := . staging/resourceplugin build/tools/protogen test/compat/katalyst
+PRE2 := cd test/compat/katalyst && GOFLAGS='$(GOFLAGS) -modfile=pre2.mod'
+
+# conda-forge's build saves three minutes of compiling.
+$(GOLANGCI_LINT):
+	@echo '==> Installing golangci-lint'
+	@{ command -v micromamba >/dev/null && micromamba create -qy -p $(abspath $(@D)/..) -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); } || \
+		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
+
+.PHONY: vet
+vet: ## Type-check and vet every module
+	for module in $(MODULES); do go -C $$module vet -tags e2e ./...; done
+	$(PRE2) go vet -tags pre2 ./...
+
+.PHONY: lint
+lint: $(GOLANGCI_LINT) ## Run golangci-lint on every module
+	status=0; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml ./...) || status=1; done; exit $$status
+	$(PRE2) $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
+
+.PHONY: verify-patches
+verify-patches: $(GOLANGCI_LINT)
+	@build/verify-patches.sh $(GOLANGCI_LINT)
+
+.PHONY: verify
+verify: verify-generated verify-deploy vet lint verify-patches ## Lint, vet, and check generated files and the patches' size

@@ -1,0 +1,78 @@
+package request
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+func requests(pairs ...string) v1.ResourceList {
+	list := v1.ResourceList{}
+	for pair := range slices.Chunk(pairs, 2) {
+		list[v1.ResourceName(pair[0])] = apiresource.MustParse(pair[1])
+	}
+	return list
+}
+
+func podWith(lists ...v1.ResourceList) *v1.Pod {
+	pod := &v1.Pod{ObjectMeta: metav1.ObjectMeta{Annotations: map[string]string{}}}
+	for i, list := range lists {
+		pod.Spec.Containers = append(pod.Spec.Containers, v1.Container{Name: fmt.Sprint("c", i), Resources: v1.ResourceRequirements{Requests: list}})
+	}
+	return pod
+}
+
+func TestNeeds(t *testing.T) {
+	const reclaimed = "example.com/reclaimed"
+	daemon := func(level string) *v1.Pod {
+		pod := podWith(requests("cpu", "1", "memory", "1Ki"))
+		pod.OwnerReferences, pod.Annotations[pluginapi.AnnotationQoSLevel] = []metav1.OwnerReference{{Kind: "DaemonSet"}}, level
+		return pod
+	}
+	podLevel := podWith(nil, requests("memory", "1Ki"))
+	podLevel.Spec.Resources = &v1.ResourceRequirements{Requests: requests("cpu", "2", "memory", "4Ki")}
+	rules := Rules{NamesMap: map[string]string{reclaimed: "cpu"}, Owned: map[string]bool{"cpu": true, "memory": false}}
+
+	for name, tc := range map[string]struct {
+		pod  *v1.Pod
+		want []string
+		err  string
+	}{
+		"fractional cores": {pod: podWith(requests("cpu", "300m", "example.com/unowned", "1")), want: []string{"c0 cpu cpu=0.3"}},
+		"all containers":   {pod: podWith(nil), want: []string{"c0 cpu cpu=0"}},
+		"names map":        {pod: podWith(requests(reclaimed, "1500")), want: []string{"c0 cpu example.com/reclaimed=1500"}},
+		"both names":       {pod: podWith(requests(reclaimed, "1", "cpu", "1")), want: []string{"c0 cpu cpu=1"}, err: "requests both cpu and example.com/reclaimed"},
+		"DaemonSet":        {pod: daemon(""), want: []string{"c0 cpu cpu=0"}},
+		"system DaemonSet": {pod: daemon(pluginapi.QoSLevelSystem), want: []string{"c0 cpu cpu=1", "c0 memory memory=1024"}},
+		"pod level":        {pod: podLevel, want: []string{"c0 cpu cpu=2", "c1 cpu cpu=0", "c1 memory memory=1024"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			needs, err := rules.Needs(tc.pod)
+			if tc.err == "" {
+				require.NoError(t, err)
+			} else {
+				require.ErrorContains(t, err, tc.err)
+			}
+			var got []string
+			for _, need := range needs {
+				got = append(got, fmt.Sprintf("%s %s %s=%v", need.Container.Name, need.Resource, need.Name, need.Quantity))
+			}
+			assert.Equal(t, tc.want, got)
+		})
+	}
+}
+
+func TestPodCannotClaimToBeResizing(t *testing.T) {
+	pod := podWith(nil)
+	pod.Annotations[pluginapi.AnnotationResizing] = "true"
+	assert.Empty(t, Request{Pod: pod}.HintsMessage().Annotations)
+	assert.Len(t, pod.Annotations, 1)
+}
