@@ -136,7 +136,7 @@ var _ = Describe("A plugin's allocation", func() {
 	})
 
 	DescribeTable("keeps its last good value, across a container's restart, when polls return a cpuset that is",
-		func(ctx context.Context, bad string, events int) {
+		func(ctx context.Context, bad string) {
 			plugin := n.StartPlugin(ctx, setting(coreResource, api.PropertyCpusetCpus, "1"))
 			pod := n.RunPod(ctx, framework.Pod("pinned", oneCore))
 			setCgroupValues(ctx, plugin, api.PropertyCpusetCpus, bad)
@@ -145,16 +145,16 @@ var _ = Describe("A plugin's allocation", func() {
 
 			crashMain(ctx, n, pod)
 			Expect(n.Birth(ctx, pod, framework.Main).CPUs).To(Equal("1"))
-			Eventually(ctx, n.PodEvents(pod, "ResourcePluginInvalidAnswer")).Should(HaveLen(events))
+			Eventually(ctx, n.PodEvents(pod, "ResourcePluginInvalidAnswer")).Should(HaveLen(1))
 			plugin.WaitForPolls(ctx, 3)
-			Expect(n.PodEvents(pod, "ResourcePluginInvalidAnswer")(ctx)).To(HaveLen(events))
+			Expect(n.PodEvents(pod, "ResourcePluginInvalidAnswer")(ctx)).To(HaveLen(1))
 
 			setCgroupValues(ctx, plugin, api.PropertyCpusetCpus, "0")
 			Eventually(ctx, n.CPUs(pod, framework.Main)).Should(Equal("0"))
 		},
-		Entry("empty, which is no error", "", 0),
-		Entry("malformed", "1-x", 1),
-		Entry("not on the machine", "4000", 1),
+		Entry("empty", ""),
+		Entry("malformed", "1-x"),
+		Entry("not on the machine", "4000"),
 	)
 })
 

@@ -135,17 +135,10 @@ var _ = DescribeTable("A plugin holds up only its own pods when it hangs in", fu
 	n := startQuickNode(ctx, topologyPolicy("best-effort"))
 	healthy := n.StartPlugin(ctx, pinning(1, 0))
 	stuck := n.StartPlugin(ctx, scripted.Script{Resource: widgetResource, Poll: true, PreStart: true})
-	timeToStart := func(name string) time.Duration {
-		begun := time.Now()
-		mainOf(ctx, n, n.CreatePod(ctx, framework.Pod(name, oneCore)))
-		return time.Since(begun)
-	}
-	// What a start takes on this machine today is not the plugin's doing.
-	usual := timeToStart("usual")
+	n.RunPod(ctx, framework.Pod("before", oneCore))
 
-	hang := scripted.Fault{Method: method, Hang: true}
 	earlier := len(framework.Must(stuck.Calls(method, nil)(ctx)))
-	stuck.SetFaults(ctx, hang)
+	stuck.SetFaults(ctx, scripted.Fault{Method: method, Hang: true})
 	switch method {
 	case scripted.GetOptions:
 		stuck.Stop(ctx)
@@ -157,7 +150,11 @@ var _ = DescribeTable("A plugin holds up only its own pods when it hangs in", fu
 	for i := range 5 {
 		queued = append(queued, n.CreatePod(ctx, framework.Pod(fmt.Sprint("queued-", i), oneWidget)))
 	}
-	Expect(timeToStart("unrelated")).To(BeNumerically("<", 5*time.Second+2*usual))
+	unrelated := n.CreatePod(ctx, framework.Pod("unrelated", oneCore))
+	// The limit is on the kubelet's part, up to the grant. What the runtime then
+	// takes depends on how busy the machine is.
+	Eventually(ctx, healthy.Holders, 5*time.Second).Should(ContainElement("unrelated/main"))
+	Expect(n.Birth(ctx, unrelated, framework.Main).CPUs).To(Equal("0"))
 	Eventually(ctx, func() int { return len(framework.Must(stuck.Calls(method, nil)(ctx))) }).Should(BeNumerically(">", earlier))
 
 	By("listing, reporting and reconciling meanwhile")

@@ -14,7 +14,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const cgroupRoot = "/sys/fs/cgroup"
+const (
+cgroupRoot = "/sys/fs/cgroup"
+// systemCgroup holds, on cgroup v2, every process of a node that is not in a pod.
+systemCgroup = cgroupRoot + "/system"
+)
 
 // neededControllers are those without which a kubelet can't run on cgroup v2.
 var neededControllers = []string{"cpu", "cpuset", "memory", "pids"}
@@ -159,8 +163,7 @@ func mountCgroupV2() error {
 	if err := mountAll("/", []mount{{"cgroup2", cgroupRoot, ""}}); err != nil {
 		return err
 	}
-	leaf := filepath.Join(cgroupRoot, "system")
-	if err := errors.Join(os.Mkdir(leaf, 0o755), join(leaf, os.Getpid())); err != nil {
+	if err := errors.Join(os.Mkdir(systemCgroup, 0o755), join(systemCgroup, os.Getpid())); err != nil {
 		return err
 	}
 	available, err := os.ReadFile(filepath.Join(cgroupRoot, "cgroup.controllers"))

@@ -5,6 +5,7 @@ package framework
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
+
+var patience = flag.Duration("patience", 2*time.Minute, "how long a spec waits for a condition")
 
 // Guest decorates a container whose specs share a guest that BeforeAll boots.
 // An emulated guest needs all the CPU there is, so nothing runs beside it.
@@ -35,7 +38,7 @@ var (
 // SetUpSuite registers the suite's hooks. Call it once, before RunSpecs.
 func SetUpSuite() {
 	gomega.RegisterFailHandler(ginkgo.Fail)
-	gomega.SetDefaultEventuallyTimeout(2 * time.Minute)
+	gomega.SetDefaultEventuallyTimeout(*patience)
 	gomega.SetDefaultEventuallyPollingInterval(200 * time.Millisecond)
 	gomega.SetDefaultConsistentlyDuration(3 * time.Second)
 	gomega.SetDefaultConsistentlyPollingInterval(200 * time.Millisecond)
