@@ -15,9 +15,9 @@ import (
 )
 
 const (
-cgroupRoot = "/sys/fs/cgroup"
-// systemCgroup holds, on cgroup v2, every process of a node that is not in a pod.
-systemCgroup = cgroupRoot + "/system"
+	cgroupRoot = "/sys/fs/cgroup"
+	// systemCgroup holds, on cgroup v2, every process of a node that is not in a pod.
+	systemCgroup = cgroupRoot + "/system"
 )
 
 // neededControllers are those without which a kubelet can't run on cgroup v2.
