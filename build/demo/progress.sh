@@ -8,7 +8,9 @@ modules=0 packages=0 shown=0 line=
 # A terminal gets one line that is rewritten each second, and a log two a minute.
 show() {
 	local text
-	printf -v text '    %d:%02d  %d modules downloaded, %d packages compiled' $((SECONDS / 60)) $((SECONDS % 60)) $modules $packages
+	printf -v text '  %d:%02d so far' $((SECONDS / 60)) $((SECONDS % 60))
+	((modules == 0)) || text+=", $modules modules downloaded"
+	((packages == 0)) || text+=", $packages packages compiled"
 	if [[ -t 1 ]] && ((SECONDS > shown)); then
 		printf '\r%s\033[K' "$text"
 	elif ((SECONDS >= shown + 30)); then

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -109,12 +110,12 @@ func (v *topologyView) keysOf(cpu int) string {
 	return cmp.Or(strings.Join(keys, ""), ".")
 }
 
-// usage reads like "held: cpu 2 of 3, memory 128Mi of 1.9Gi".
+// usage reads like "held: 2/3 cpu, 128Mi/1.9Gi memory".
 func usage(zone *zones.Zone) string {
 	var parts []string
 	for _, name := range slices.Sorted(maps.Keys(zone.Allocatable)) {
 		if allocatable := zone.Allocatable[name]; !allocatable.IsZero() || name == v1.ResourceCPU {
-			parts = append(parts, fmt.Sprintf("%s %s of %s", name, rounded(zone.Allocated(name)), rounded(allocatable)))
+			parts = append(parts, fmt.Sprintf("%s/%s %s", rounded(zone.Allocated(name)), rounded(allocatable), name))
 		}
 	}
 	if len(parts) == 0 {
@@ -127,7 +128,7 @@ func usage(zone *zones.Zone) string {
 func rounded(quantity resource.Quantity) string {
 	value := quantity.AsApproximateFloat64()
 	if quantity.Format != resource.BinarySI || value < 1<<20 {
-		return quantity.String()
+		return strconv.FormatFloat(math.Round(value*1000)/1000, 'f', -1, 64)
 	}
 	unit := "Mi"
 	value /= 1 << 20

@@ -39,11 +39,11 @@ func TestMap(t *testing.T) {
 	}
 	expectText(t, drawn(2, 2, placements...), `
 Socket 0
-  NUMA node 0   held: cpu 0 of 4, memory 0 of 1.9Gi
+  NUMA node 0   held: 0/4 cpu, 0/1.9Gi memory
     CPUs   [ 0  1] [ 2  3]
     owner    .  a    A  A
 Socket 1
-  NUMA node 1   held: cpu 0 of 4, memory 0 of 1.9Gi
+  NUMA node 1   held: 0/4 cpu, 0/1.9Gi memory
     CPUs   [ 4  5] [ 6  7]
     owner    a  a   ab  b
 

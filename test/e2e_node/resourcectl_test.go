@@ -54,7 +54,7 @@ var _ = Describe("resourcectl", framework.Shared, func() {
 		name := n.Namespace + "/pinned"
 		Expect(resourcectl("plugins")(ctx)).To(resourcectlRow("cpu", "Serving", "Wait", "hints,reconcile,push,all-containers"))
 		Expect(resourcectl("pods")(ctx)).To(resourcectlRow(name, "main", "cpu", "1", "Granted", "CpusetCpus="+cpus))
-		Eventually(ctx, resourcectl("topology")).Should(And(resourcectlRow("A", "dedicated", cpus, name), ContainSubstring("held: cpu 1 of")))
+		Eventually(ctx, resourcectl("topology")).Should(And(resourcectlRow("A", "dedicated", cpus, name), ContainSubstring("held: 1/")))
 		Eventually(ctx, watch.Log).Should(resourcectlRow(name+"/main", "cpu", "1"))
 	})
 

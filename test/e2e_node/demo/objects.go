@@ -25,7 +25,7 @@ import (
 )
 
 func (d *demo) publish(ctx context.Context) error {
-	d.say("topology-reporter keeps two objects up to date. These are from the API server.")
+	d.say("topology-reporter keeps these two objects up to date in the API server.")
 	var topology *nrt.NodeResourceTopology
 	var custom *katalyst.CustomNodeResource
 	api := published.On(d.node.ControlPlane)

@@ -32,7 +32,7 @@ type demo struct {
 }
 
 func (d *demo) boot(ctx context.Context) (err error) {
-	d.say("It is a QEMU guest with 8 CPUs on 2 NUMA nodes, and no network outside itself.\n ")
+	d.say("It is a QEMU guest with 8 CPUs on 2 NUMA nodes, and no outside network.\n ")
 	d.node, err = testbed.Start(ctx, testbed.Options{
 		Kind:     testbed.Guest,
 		LogDir:   d.dir,
@@ -46,7 +46,7 @@ func (d *demo) boot(ctx context.Context) (err error) {
 		return err
 	}
 
-	d.progress("Starting the cpu, memory and nic plugins, and the topology reporter")
+	d.progress("Starting the cpu, memory and nic plugins, and the reporter")
 	if err := d.node.WriteFile(ctx, pluginConfigPath, []byte(pluginConfig)); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (d *demo) startSharedPods(ctx context.Context) (err error) {
 	if err := d.showMap(ctx); err != nil {
 		return err
 	}
-	d.say(" \nEach bracket is a core, with its two CPUs. Under each CPU is its owner's key.")
+	d.say(" \nEach bracket is a core, and under each of its CPUs is its owner's key.\nCPU 0 is reserved, so no pod can hold it for itself.")
 	return nil
 }
 
