@@ -35,7 +35,7 @@ type Config struct {
 	NodeName string
 	Kinds    []Kind
 	// PollPeriod bounds the delay of changes that the kubelet's Watch does not
-	// carry: devices, and pods that no plugin sees.
+	// carry: devices, and pods that hold no quantity.
 	PollPeriod time.Duration
 	// RestartGrace is how long a restarted kubelet gets to learn its pods and
 	// plugins again before a changed report is believed.
