@@ -96,7 +96,7 @@ func (m *Manager) startAttemptLocked(p *pod, plugins []*plugin) {
 			a.before[slotOf(need)] = *g
 		}
 	}
-	p.attempt = a
+	p.attempt, p.unansweredAt = a, 0
 	m.running.Go(func() {
 		m.mu.Lock()
 		defer m.mu.Unlock()
@@ -272,8 +272,13 @@ func (a *attempt) callFailed(r request.Request, method string, err error) {
 	if pl := a.m.plugins[s.resource]; pl != nil && !refused {
 		pl.lastError = err.Error()
 	}
+	f := callFailure(s.resource, method, err)
+	if endpoint.KindOf(err) == endpoint.Outage && a.m.plugins[s.resource] != nil {
+		a.p.unansweredAt = a.began
+		a.m.shareOutageLocked(s.resource, &f)
+	}
 	// One container that cannot be served need not cost a running pod the others.
-	a.fail(callFailure(s.resource, method, err), !a.p.ran || !refused || r.Need.Container.Type == pluginapi.ContainerType_MAIN)
+	a.fail(f, !a.p.ran || !refused || r.Need.Container.Type == pluginapi.ContainerType_MAIN)
 }
 
 // fail records a failure, and decides whether the attempt goes on. If it does,
@@ -284,7 +289,7 @@ func (a *attempt) fail(f failure, drop bool) {
 	}
 	if a.resize == nil {
 		for _, resource := range f.resources {
-			a.p.setbacks[resource] = f.err
+			a.p.setbacks[resource] = &f
 		}
 	}
 	if a.resize != nil || !a.p.ran && !a.m.toleratesLocked(a.p, f) {

@@ -44,7 +44,7 @@ func BenchmarkManager(b *testing.B) {
 				m.mu.Unlock()
 				for b.Loop() {
 					m.poll(n.ctx, pl, e)
-					m.findStrays()
+					m.ifServing(n.ctx, func() { m.findStraysLocked(pl) })
 					m.sweep(n.ctx)
 				}
 			})

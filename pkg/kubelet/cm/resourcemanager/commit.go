@@ -194,7 +194,7 @@ func (a *attempt) conclude() {
 	for _, need := range p.unmet() {
 		lacking.Insert(need.Resource)
 	}
-	maps.DeleteFunc(p.setbacks, func(resource string, _ error) bool { return !lacking.Has(resource) })
+	maps.DeleteFunc(p.setbacks, func(resource string, _ *failure) bool { return !lacking.Has(resource) })
 	if !slices.ContainsFunc(a.needs, func(need request.Need) bool { return !a.committed || a.results[slotOf(need)] == nil }) {
 		p.retry.failures = 0
 		return
@@ -210,7 +210,7 @@ func (m *Manager) reportSetbacksLocked(p *pod) {
 	for _, need := range p.unmet() {
 		switch err := m.reasonLocked(p, need.Resource); {
 		case err == nil:
-		case m.optionalLocked(p, need.Resource) && (m.plugins[need.Resource].endpoint == nil || p.setbacks[need.Resource] != nil):
+		case m.excusedLocked(p, need.Resource):
 			m.podEventLocked(p, need.Resource, eventIgnored, "Going on without an allocation: "+err.Error())
 		case !p.exempt(need.Resource):
 			m.podEventLocked(p, need.Resource, eventWaiting, "Waiting for an allocation: "+err.Error())

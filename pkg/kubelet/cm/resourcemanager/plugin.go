@@ -36,6 +36,8 @@ type plugin struct {
 	// synced is set once the endpoint has had its chance to say what it holds.
 	synced bool
 	report *report
+	// doubtedSince is when the plugin last turned out to need reminding of its grants.
+	doubtedSince time.Time
 	// polledAt is when the last complete round of polls began.
 	polledAt   uint64
 	pollWanted signal
@@ -107,6 +109,7 @@ func (m *Manager) switchEndpointLocked(pl *plugin, e *endpoint.Endpoint) {
 	m.recomputeNeedsLocked()
 	for _, p := range m.pods {
 		delete(p.setbacks, pl.name)
+		p.unansweredAt = 0
 	}
 	m.retryNowLocked()
 }

@@ -83,7 +83,9 @@ type pod struct {
 	// nextUp means that the pod waits only for plugins that will be free in a moment.
 	nextUp bool
 	// setbacks holds why the last attempt got nothing, by resource.
-	setbacks map[string]error
+	setbacks map[string]*failure
+	// unansweredAt is when the last attempt began, if a call in it went unanswered.
+	unansweredAt uint64
 	// blocked holds the containers that the pod's worker could not start.
 	blocked    sets.Set[string]
 	lastEvents map[string]string
@@ -100,7 +102,7 @@ func (m *Manager) podLocked(uid types.UID) *pod {
 			affinity:   map[string]numa.Hint{},
 			grants:     map[slot]*grant{},
 			holds:      map[string]*hold{},
-			setbacks:   map[string]error{},
+			setbacks:   map[string]*failure{},
 			lastEvents: map[string]string{},
 			blocked:    sets.New[string](),
 			trackedAt:  m.tickLocked(),

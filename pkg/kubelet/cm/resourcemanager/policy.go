@@ -51,6 +51,24 @@ func (m *Manager) optionalLocked(p *pod, resource string) bool {
 	return p.exempt(resource) || m.ignoresLocked(p, resource)
 }
 
+// excusedLocked reports whether a pod goes on without a plugin that has let it down.
+func (m *Manager) excusedLocked(p *pod, resource string) bool {
+	setback := p.setbacks[resource]
+	return m.optionalLocked(p, resource) &&
+		(m.plugins[resource].endpoint == nil || setback != nil && (setback.ignorable || p.ran || p.exempt(resource)))
+}
+
+// shareOutageLocked spares the pods that may go on without a plugin the wait
+// for a call of their own to time out.
+func (m *Manager) shareOutageLocked(resource string, f *failure) {
+	for _, p := range m.queue {
+		if p.attempt == nil && p.setbacks[resource] == nil && m.ignoresLocked(p, resource) {
+			p.setbacks[resource] = f
+			m.wakeLocked(p)
+		}
+	}
+}
+
 // rejectsLocked reports whether a pod fails because a plugin is down.
 func (m *Manager) rejectsLocked(p *pod, resource string) bool {
 	return m.config.Settings.failurePolicy(resource) == PolicyReject && !p.restored && !m.mayHaveRunLocked(p) && !p.exempt(resource)
@@ -84,7 +102,7 @@ func (m *Manager) roomMayAppearLocked(p *pod, resources []string, attemptBegan u
 			return true
 		}
 		for _, other := range m.pods {
-			if h := other.holds[resource]; other != p && h != nil && (h.releasing || other.leaving || other.attempt != nil) {
+			if h := other.holds[resource]; other != p && h != nil && (h.releasing || other.leaving || other.spec == nil || other.attempt != nil) {
 				return true
 			}
 		}
@@ -123,7 +141,7 @@ func (m *Manager) reasonLocked(p *pod, resource string) error {
 	case pl.endpoint == nil:
 		return errNotConnected(resource)
 	case p.setbacks[resource] != nil:
-		return p.setbacks[resource]
+		return p.setbacks[resource].err
 	case pl.slow():
 		return fmt.Errorf("resource plugin %q is slow to answer", resource)
 	}
@@ -141,7 +159,7 @@ func (m *Manager) obstacleLocked(p *pod, container string) error {
 		if p.ran && need.Container.Name != container || p.exempt(need.Resource) {
 			continue
 		}
-		if m.ignoresLocked(p, need.Resource) && (m.plugins[need.Resource].endpoint == nil || p.setbacks[need.Resource] != nil) {
+		if m.excusedLocked(p, need.Resource) {
 			continue
 		}
 		if err := m.reasonLocked(p, need.Resource); err != nil {

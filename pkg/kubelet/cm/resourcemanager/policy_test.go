@@ -2,6 +2,7 @@ package resourcemanager
 
 import (
 	"context"
+	"fmt"
 	"testing"
 	"time"
 
@@ -196,5 +197,39 @@ func TestBadSettingsNameTheirField(t *testing.T) {
 	} {
 		_, err := New(logr.Discard(), Config{Settings: settings, Dir: t.TempDir()})
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestIgnoreDoesNotCoverARefusalThatBecameAWait(t *testing.T) {
+	scenario(t, withPolicy(cpu, PolicyIgnore), func(t *testing.T, n *node) {
+		n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=4"))
+		n.run(newPod("b", "cpu=4"))
+		n.forceDelete("a")
+		require.Nil(t, n.add(newPod("replacement", "cpu=4")))
+		assert.Equal(t, notRunning, n.cpus("replacement"))
+	})
+}
+
+func TestUnansweredPodsDoNotStarveTheRest(t *testing.T) {
+	for _, policy := range []FailurePolicy{PolicyWait, PolicyIgnore} {
+		t.Run(string(policy), func(t *testing.T) {
+			scenario(t, withPolicy(cpu, policy), func(t *testing.T, n *node) {
+				cpus, _ := n.startPlugin(cpu)
+				cpus.on(endpoint.MethodHints, func(ctx context.Context, c call) error {
+					if c.uid == "last" && policy == PolicyWait {
+						return nil
+					}
+					return hang(ctx, c)
+				})
+				for i := range 6 {
+					require.Nil(t, n.add(newPod(fmt.Sprint("stuck", i), "cpu=1")))
+				}
+				n.wait(5 * time.Minute)
+				require.Nil(t, n.add(newPod("last", "cpu=1")))
+				n.wait(endpoint.CallTimeout + time.Second)
+				assert.NotEqual(t, notRunning, n.cpus("last"))
+			})
+		})
 	}
 }

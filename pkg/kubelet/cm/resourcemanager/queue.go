@@ -13,6 +13,9 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 )
 
+// claimTimeout bounds how long new pods are kept from a plugin that has yet to confirm a running pod's grant.
+const claimTimeout = 30 * time.Second
+
 // dispatchLocked starts an attempt for every queued pod that can have one.
 //
 // An attempt takes the turn at each of its plugins, all or none, so that a
@@ -23,7 +26,11 @@ func (m *Manager) dispatchLocked() {
 	}
 	// reserved keeps later pods from overtaking one that is about to get its turns.
 	reserved := sets.New[*plugin]()
-	var nextRetry time.Time
+	claims := m.claimsLocked()
+	var retries []time.Time
+	for pl := range claims {
+		retries = append(retries, pl.doubtedSince.Add(claimTimeout))
+	}
 	for _, p := range slices.SortedFunc(maps.Values(m.queue), queueOrder) {
 		p.nextUp = false
 		if p.attempt != nil {
@@ -33,9 +40,9 @@ func (m *Manager) dispatchLocked() {
 		switch {
 		case len(plugins) == 0:
 		case p.resize == nil && !p.retry.due():
-			if nextRetry.IsZero() || p.retry.until.Before(nextRetry) {
-				nextRetry = p.retry.until
-			}
+			retries = append(retries, p.retry.until)
+		case !p.ran && slices.ContainsFunc(plugins, func(pl *plugin) bool { return claims[pl] != nil }):
+			p.nextUp = !slices.ContainsFunc(plugins, func(pl *plugin) bool { return claims[pl] != nil && !claims[pl].underWay() })
 		case slices.ContainsFunc(plugins, func(pl *plugin) bool { return reserved.Has(pl) || !pl.readyFor(p) }):
 			if !slices.ContainsFunc(plugins, func(pl *plugin) bool { return pl.stuckFor(p) }) {
 				p.nextUp = true
@@ -45,12 +52,29 @@ func (m *Manager) dispatchLocked() {
 			m.startAttemptLocked(p, plugins)
 		}
 	}
-	m.scheduleRetryLocked(nextRetry)
+	m.scheduleRetryLocked(retries)
 	m.countWaitingLocked()
 }
 
-// queueOrder puts pods that have run first, since they may be using what a
-// plugin has forgotten, then those from before a restart, then the oldest.
+// claimsLocked returns, for each plugin that could give away what a pod is still using, one such pod.
+func (m *Manager) claimsLocked() map[*plugin]*pod {
+	claims := map[*plugin]*pod{}
+	for _, p := range m.queue {
+		if !p.ran {
+			continue
+		}
+		for _, need := range p.unmet() {
+			pl, setback := m.plugins[need.Resource], p.setbacks[need.Resource]
+			if p.grants[slotOf(need)] != nil && (setback == nil || setback.reason == "") && time.Since(pl.doubtedSince) < claimTimeout {
+				claims[pl] = p
+			}
+		}
+	}
+	return claims
+}
+
+// queueOrder puts pods that have run first, then those from before a restart,
+// then the oldest. Those whose calls go unanswered take turns at the back.
 func queueOrder(a, b *pod) int {
 	rank := func(p *pod) int {
 		switch {
@@ -62,6 +86,7 @@ func queueOrder(a, b *pod) int {
 		return 2
 	}
 	return cmp.Or(
+		cmp.Compare(a.unansweredAt, b.unansweredAt),
 		cmp.Compare(rank(a), rank(b)),
 		a.spec.CreationTimestamp.Compare(b.spec.CreationTimestamp.Time),
 		cmp.Compare(a.trackedAt, b.trackedAt),
@@ -135,13 +160,13 @@ func (pl *plugin) stuckFor(p *pod) bool {
 
 func (p *pod) awaitsRelease(pl *plugin) bool { return pl.releases[p.uid] != nil }
 
-func (m *Manager) scheduleRetryLocked(at time.Time) {
+func (m *Manager) scheduleRetryLocked(times []time.Time) {
 	if m.retryTimer != nil {
 		m.retryTimer.Stop()
 		m.retryTimer = nil
 	}
-	if !at.IsZero() {
-		m.retryTimer = time.AfterFunc(time.Until(at), func() {
+	if len(times) > 0 {
+		m.retryTimer = time.AfterFunc(time.Until(slices.MinFunc(times, time.Time.Compare)), func() {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			m.progressLocked()

@@ -52,7 +52,7 @@ func (m *Manager) follow(ctx context.Context, pl *plugin, e *endpoint.Endpoint) 
 		m.ifServing(ctx, func() {
 			// The first update speaks of every pod, also by leaving it out.
 			all := pl.report != r || r.behind
-			pl.report, pl.synced, r.revision, r.behind = r, true, update.Revision, false
+			pl.report, r.revision, r.behind = r, update.Revision, false
 			touched := sets.New[types.UID]()
 			for _, key := range update.Removed {
 				delete(r.containers, key)
@@ -70,6 +70,7 @@ func (m *Manager) follow(ctx context.Context, pl *plugin, e *endpoint.Endpoint) 
 					m.applyReportLocked(pl, p)
 				}
 			}
+			m.markSyncedLocked(pl)
 			m.complainLocked(pl, endpoint.MethodWatch, nil)
 			if update.HasSupplies {
 				m.setSuppliesLocked(pl, update.Supplies, update.SuppliesErr)
@@ -94,7 +95,6 @@ func (m *Manager) poll(ctx context.Context, pl *plugin, e *endpoint.Endpoint) {
 		containers, err = e.Poll(ctx)
 	}
 	m.ifServing(ctx, func() {
-		pl.synced = true
 		m.complainLocked(pl, endpoint.MethodPoll, err)
 		if containers != nil {
 			pl.report = &report{began: began, containers: containers}
@@ -102,6 +102,7 @@ func (m *Manager) poll(ctx context.Context, pl *plugin, e *endpoint.Endpoint) {
 				m.applyReportLocked(pl, p)
 			}
 		}
+		m.markSyncedLocked(pl)
 	})
 	m.pollPlacements(ctx, pl, e)
 	supplies, err := e.Supplies(ctx)
@@ -112,6 +113,14 @@ func (m *Manager) poll(ctx context.Context, pl *plugin, e *endpoint.Endpoint) {
 		m.setSuppliesLocked(pl, supplies, err)
 		pl.polledAt = began
 	})
+}
+
+// markSyncedLocked opens a plugin to attempts. None may be refused for want of what a stray holds.
+func (m *Manager) markSyncedLocked(pl *plugin) {
+	if !pl.synced {
+		pl.synced, pl.doubtedSince = true, time.Now()
+		m.findStraysLocked(pl)
+	}
 }
 
 // pollPlacements asks about the grants that have changed, so that reads never have to.

@@ -2,13 +2,17 @@ package resourcemanager
 
 import (
 	"bytes"
+	"context"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
@@ -266,5 +270,36 @@ func TestImportedAccompanyingNameIsNotOwnedForEver(t *testing.T) {
 		n.startKubelet()
 		n.wait(2 * period)
 		assert.Equal(t, []string{cpu}, sortedKeys(n.checkpoint().Resources))
+	})
+}
+
+func TestNewPodWaitsWhileARunningOneIsBeingRestored(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, first := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=4"))
+		n.kill(first)
+		require.Nil(t, n.add(newPod("new", "cpu=4")))
+		cpus.forget()
+		var failed atomic.Bool
+		cpus.on(endpoint.MethodHints, func(context.Context, call) error {
+			if !failed.Swap(true) {
+				return status.Error(codes.Unavailable, "warming up")
+			}
+			return nil
+		})
+		n.start(cpus)
+		n.wait(time.Second)
+		assert.Equal(t, []string{"0-3", "4-7"}, []string{n.cpus("a"), n.cpus("new")})
+	})
+}
+
+func TestPodIsNotFailedForWhatAStrayHolds(t *testing.T) {
+	scenario(t, withPolicy(cpu, PolicyWait), func(t *testing.T, n *node) {
+		require.Nil(t, n.add(newPod("a", "cpu=4")))
+		cpus := newFakePlugin(cpu)
+		cpus.held[endpoint.Key{Pod: "long-gone", Container: mainContainer}] = allUnits
+		n.start(cpus)
+		n.wait(2 * period)
+		assert.Equal(t, "0-3", n.cpus("a"))
 	})
 }

@@ -71,9 +71,11 @@ func (m *Manager) forgottenLocked(p *pod, s slot) {
 	g.Unconfirmed = true
 	m.changedLocked()
 	p.retry.until = time.Time{}
-	if g.omissions.fail(); g.omissions.failures > 1 {
+	if g.omissions.fail(); g.omissions.failures == 1 {
+		m.plugins[s.resource].doubtedSince = time.Now()
+	} else {
 		p.retry.until = g.omissions.until
-		p.setbacks[s.resource] = fmt.Errorf("resource plugin %q keeps leaving out container %q when it lists its allocations", s.resource, s.container)
+		p.setbacks[s.resource] = &failure{ignorable: true, err: fmt.Errorf("resource plugin %q keeps leaving out container %q when it lists its allocations", s.resource, s.container)}
 	}
 	m.logger.Info("A resource plugin has forgotten a container", "resourceName", s.resource, "pod", klog.KRef(p.namespace, p.name), "containerName", s.container)
 }

@@ -48,7 +48,8 @@ func (m *Manager) Resize(ctx context.Context, spec *v1.Pod) error {
 		p.resize = r
 		m.refreshLocked(p)
 		m.progressLocked()
-		m.awaitLocked(ctx, func() bool { return r.done || !p.underWay() })
+		// A plugin that was slow gets its chance too, or nothing might ever clear its name.
+		m.awaitLocked(ctx, func() bool { return r.done || p.attempt == nil && !p.nextUp })
 		if !r.done {
 			m.endResizeLocked(p, errors.New("a resource plugin is slow to answer"))
 		}

@@ -100,3 +100,15 @@ func TestResizeOfAWaitingPodCallsNobody(t *testing.T) {
 		assert.Equal(t, []string{"3"}, resizeCalls(cpus))
 	})
 }
+
+func TestOneSlowCallDoesNotDeferResizesForEver(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		cpus.on(endpoint.MethodAllocate, delay(3*time.Second))
+		require.Nil(t, n.add(newPod("a", "cpu=2")))
+		n.wait(period)
+		cpus.heal()
+		require.NoError(t, n.resize("a", 3))
+		assert.Equal(t, "0-2", n.cpus("a"))
+	})
+}

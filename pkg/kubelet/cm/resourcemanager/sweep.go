@@ -25,12 +25,15 @@ const (
 func (m *Manager) sweepLoop() {
 	for round := 1; sleep(m.ctx, m.config.Settings.ReconcilePeriod, nil); round++ {
 		m.findSurvivors(m.ctx)
-		m.findStrays()
-		m.sweep(m.ctx)
 		m.mu.Lock()
+		for _, pl := range m.plugins {
+			m.findStraysLocked(pl)
+		}
 		m.expireSuppliesLocked()
 		m.retireImportedLocked()
+		m.progressLocked()
 		m.mu.Unlock()
+		m.sweep(m.ctx)
 		if round%auditEvery == 0 {
 			m.enforcer.Audit()
 		}
@@ -92,29 +95,24 @@ func isLive(container *runtimeapi.Container) bool {
 	return container.State != runtimeapi.ContainerState_CONTAINER_EXITED
 }
 
-// findStrays records what plugins list without the manager knowing that they
-// hold it: after a lost checkpoint, or an Allocate that outlived its release.
-func (m *Manager) findStrays() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, pl := range m.plugins {
-		// A poll from before a release still lists that pod.
-		if pl.report == nil || !pl.report.pushed && pl.report.began < pl.releasedAt {
+// findStraysLocked records what a plugin lists without the manager knowing that
+// it is held: after a lost checkpoint, or an Allocate that outlived its release.
+func (m *Manager) findStraysLocked(pl *plugin) {
+	// A poll from before a release still lists that pod.
+	if pl.report == nil || !pl.report.pushed && pl.report.began < pl.releasedAt {
+		return
+	}
+	for key := range pl.report.containers {
+		p := m.podLocked(key.Pod)
+		if p.holds[pl.name] != nil || p.attempt != nil {
 			continue
 		}
-		for key := range pl.report.containers {
-			p := m.podLocked(key.Pod)
-			if p.holds[pl.name] != nil || p.attempt != nil {
-				continue
-			}
-			p.holds[pl.name], p.ended = &hold{}, false
-			m.changedLocked()
-			if p.spec != nil {
-				m.releaseUnusedLocked(p)
-			}
+		p.holds[pl.name], p.ended = &hold{}, false
+		m.changedLocked()
+		if p.spec != nil {
+			m.releaseUnusedLocked(p)
 		}
 	}
-	m.progressLocked()
 }
 
 // sweep releases pods that are gone without the manager having been told. It
