@@ -22,6 +22,8 @@ delete those files, and run 'git add -A && git am --continue'. Then run 'make pa
 	echo "Edit the commits after the tag 'base' in $edit, then run: make patch-save K8S=$release"
 }
 
+without_positions() { grep -vE '^(index |@@ )'; }
+
 save() {
 	[[ -d $edit/.git ]] || die "no tree is open: run 'make patch-open K8S=$release' first"
 	[[ -z $(plain_git -C "$edit" status --porcelain) && ! -d $edit/.git/rebase-apply && ! -d $edit/.git/rebase-merge ]] ||
@@ -32,7 +34,10 @@ save() {
 		[[ $entry =~ ^(common|$minor)/[a-z0-9-]+\.patch$ ]] ||
 			die "'$(plain_git -C "$edit" log -1 --format=%s "$commit")' needs a trailer such as 'Patch-File: $minor/name.patch' or 'Patch-File: common/name.patch'"
 		entries+=("$entry")
-		format_patch "$edit" "$commit" >"$root/patches/$entry"
+		# A common patch lands on other lines in each release, which is no reason to rewrite it.
+		if ! cmp -s <(format_patch "$edit" "$commit" | without_positions) <(without_positions 2>/dev/null <"$root/patches/$entry"); then
+			format_patch "$edit" "$commit" >"$root/patches/$entry"
+		fi
 	done
 	printf '%s\n' "${entries[@]}" >"$root/patches/$minor/series"
 	echo "Wrote ${#entries[@]} patches. Delete $edit when you are done with it."

@@ -17,16 +17,16 @@ import (
 
 var errGateOff = status.Error(codes.FailedPrecondition, "the kubelet's QoSResourceManager feature gate is off")
 
-// Register adds PodResourcesLister v1 and the manager's services to the
-// kubelet's pod-resources server. A nil manager means that the feature gate is
-// off: upstream is then served as it is, and the other services say so.
-func Register(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upstream podresourcesv1.PodResourcesListerServer, activePods func() []*v1.Pod) {
-	if manager != nil {
-		upstream = &lister{upstream: upstream, view: manager.View, activePods: activePods}
-	}
-	podresourcesv1.RegisterPodResourcesListerServer(server, upstream)
+// Extend adds the manager's services to the kubelet's pod-resources server, and
+// returns the lister to serve in place of upstream. A nil manager means that the
+// feature gate is off: upstream is then returned as it is, and the services say so.
+func Extend(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upstream podresourcesv1.PodResourcesListerServer, activePods func() []*v1.Pod) podresourcesv1.PodResourcesListerServer {
 	podresourcesapi.RegisterWatcherServer(server, &watcher{manager: manager})
 	podresourcesapi.RegisterManagerServer(server, &operator{manager: manager})
+	if manager == nil {
+		return upstream
+	}
+	return &lister{upstream: upstream, view: manager.View, activePods: activePods}
 }
 
 // RegisterKatalyst adds what Katalyst expects on resource-plugins/kubelet.sock to a server.
