@@ -4,6 +4,7 @@ package e2enode
 
 import (
 	"context"
+	"fmt"
 	"reflect"
 
 	. "github.com/onsi/ginkgo/v2"
@@ -26,6 +27,9 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 
 	It("a plugin sets every property of a v2 cgroup", func(ctx context.Context) {
 		expectEveryCgroupProperty(ctx, n, "1")
+	})
+	It("a node in namespaces gets a v2 cgroup of its own, and removes it", func(ctx context.Context) {
+		expectNamespacesOnCgroupV2(ctx, n)
 	})
 	Describe("two plugins' hints", func() { topologyPolicySpecs(&n) })
 	Describe("the bundled plugins, run as a pod,", func() { bundledGuestSpecs(&n) })
@@ -69,32 +73,37 @@ func topologyPolicySpecs(node **framework.Node) {
 	})
 
 	const refused = "refused"
-	// The plugins agree on node 1 for the pod "agreed", both need both nodes for
-	// "wide", and want different ones for "apart". Memory follows the merged hint.
-	DescribeTable("are merged under the policy", func(ctx context.Context, policy string, memoryNodes map[string]string) {
+	// The plugins agree on node 1 for the pod "agreed", whose memory then shows the
+	// merged hint. Both need both nodes for "wide", and want different ones for "apart".
+	DescribeTable("are merged under the policy", func(ctx context.Context, policy, agreedMemory, wide, apart string) {
 		reconfigureGuest(ctx, n, topologyPolicy(policy))
 		n.WaitForPlugins(ctx, coreResource, widgetResource)
-		var pods []*v1.Pod
-		for name := range memoryNodes {
-			pods = append(pods, n.CreatePod(ctx, framework.Pod(name, oneCore, oneWidget)))
-		}
-		for _, pod := range pods {
-			if memoryNodes[pod.Name] == refused {
+		agreed := n.CreatePod(ctx, framework.Pod("agreed", oneCore, oneWidget))
+		for name, want := range map[string]string{"wide": wide, "apart": apart} {
+			// Only admission matters here, and a missing volume saves starting it.
+			pod := framework.Pod(name, oneCore, oneWidget)
+			pod.Spec.Volumes = []v1.Volume{{Name: "absent", VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "absent"}}}}
+			pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "absent", MountPath: "/absent"}}
+			pod = n.CreatePod(ctx, pod)
+			if want == refused {
 				expectFailure(ctx, n, pod, "TopologyAffinityError", widgetResource)
 				Expect(cores.Calls(scripted.Allocate, pod)(ctx)).To(BeEmpty())
 				continue
 			}
-			Expect(n.Birth(ctx, pod, framework.Main).MemoryNodes).To(Equal(memoryNodes[pod.Name]), pod.Name)
-			if policy == "none" {
-				Expect(cores.Calls(scripted.GetHints, pod)(ctx)).To(BeEmpty())
-			}
+			Eventually(ctx, cores.Calls(scripted.Allocate, pod)).ShouldNot(BeEmpty(), name)
+			hint := framework.Must(cores.Calls(scripted.Allocate, pod)(ctx))[0].Request.GetHint()
+			Expect(fmt.Sprint(hint.GetNodes())).To(Equal(want), name)
+		}
+		Expect(n.Birth(ctx, agreed, framework.Main).MemoryNodes).To(Equal(agreedMemory))
+		if policy == "none" {
+			Expect(cores.Calls(scripted.GetHints, agreed)(ctx)).To(BeEmpty())
 		}
 	},
-		EntryDescription("%[1]s"),
-		Entry(nil, "none", map[string]string{"apart": "0-1"}),
-		Entry(nil, "best-effort", map[string]string{"agreed": "1", "apart": "0-1"}),
-		Entry(nil, "restricted", map[string]string{"agreed": "1", "wide": "0-1", "apart": refused}),
-		Entry(nil, "single-numa-node", map[string]string{"agreed": "1", "wide": refused, "apart": refused}),
+		func(policy, _, _, _ string) string { return policy },
+		Entry(nil, "none", "0-1", "[]", "[]"),
+		Entry(nil, "best-effort", "1", "[0 1]", "[0 1]"),
+		Entry(nil, "restricted", "1", "[0 1]", refused),
+		Entry(nil, "single-numa-node", "1", refused, refused),
 	)
 
 	It("are not needed again to place a container that one plugin forgot", func(ctx context.Context) {
