@@ -14,6 +14,7 @@ const (
 
 // Hint is a set of NUMA nodes that could serve a request.
 type Hint struct {
+	// Nodes with AnyNode among them turn the whole list into no preference.
 	Nodes []int
 	// Preferred marks a set that is as good as an idle machine could offer. The
 	// restricted and single-numa-node policies accept no other.

@@ -5,6 +5,7 @@ package e2enode
 import (
 	"context"
 	"fmt"
+	"path"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -67,6 +68,9 @@ func nicAndHugePageSpecs(node **framework.Node) {
 		pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "pages", MountPath: "/pages"}}
 		pod = n.RunPod(ctx, pod)
 		expectBornOn(ctx, pod, "1")
+		// Lifting the pod's CPU quota must leave its other limits alone.
+		cgroup := framework.Must(mainOf(ctx, n, pod).CgroupDir(ctx, "hugetlb"))
+		Expect(n.ReadFile(ctx, path.Join(cgroup, "../hugetlb.2MB.max"))).To(BeEquivalentTo(fmt.Sprintln(12 << 20)))
 		framework.Must(mainOf(ctx, n, pod).Exec(ctx, "fallocate", "-l", fmt.Sprint(12<<20), "/pages/all"))
 		Expect(n.ReadFile(ctx, hugePageFile(1, "free_hugepages"))).To(BeEquivalentTo("2\n"))
 		Expect(listed(n, hugePages2Mi)(ctx)).To(Equal(map[string]float64{"pages/main": 12 << 20}))

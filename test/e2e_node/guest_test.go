@@ -33,6 +33,7 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 	})
 	Describe("two plugins' hints", func() { topologyPolicySpecs(&n) })
 	Describe("the bundled plugins, run as a pod,", func() { bundledGuestSpecs(&n) })
+	Describe("the bundled NIC and huge page plugins", func() { nicAndHugePageSpecs(&n) })
 })
 
 // guestConfig leaves the periods at their defaults, since emulated work is dear.
