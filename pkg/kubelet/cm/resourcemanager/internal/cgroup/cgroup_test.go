@@ -35,3 +35,15 @@ func TestReadCpusetsFindsTheContainersOwnCgroup(t *testing.T) {
 	assert.Equal(t, Values{"CpusetCpus": "2-3", "CpusetMems": ""}, ReadCpusets(pod, "fab"))
 	assert.Nil(t, ReadCpusets(pod, "other"))
 }
+
+func TestSwapLimitReplacesTheKubeletsOnCgroupV2(t *testing.T) {
+	resources := &runtimeapi.LinuxContainerResources{MemoryLimitInBytes: 100, Unified: map[string]string{"memory.swap.max": "0"}}
+	Values{"MemorySwapLimitInBytes": "130"}.ApplyTo(resources)
+	assert.Equal(t, "30", resources.Unified["memory.swap.max"])
+
+	for swap, want := range map[string]string{"150": "50", "-1": "max"} {
+		update := Values{"MemorySwapLimitInBytes": swap}.UpdateFrom(FromCRI(resources))
+		assert.EqualValues(t, 100, update.MemoryLimitInBytes)
+		assert.Equal(t, want, update.Unified["memory.swap.max"])
+	}
+}

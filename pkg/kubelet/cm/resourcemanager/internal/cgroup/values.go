@@ -2,6 +2,7 @@
 package cgroup
 
 import (
+	"cmp"
 	"strconv"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -9,8 +10,12 @@ import (
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
-// Unlimited is the quota that turns CFS bandwidth control off.
+// Unlimited is the value of a quota or limit that is turned off.
 const Unlimited = "-1"
+
+// swapMaxFile is how the kubelet sets swap on cgroup v2. It counts swap alone,
+// and the runtime writes it last, over what MemorySwapLimitInBytes says.
+const swapMaxFile = "memory.swap.max"
 
 // Values holds checked values in canonical form, by OCI property name.
 type Values map[string]string
@@ -41,8 +46,14 @@ func (v Values) ApplyTo(r *runtimeapi.LinuxContainerResources) {
 			*field = number
 		}
 	}
-	if swapForbidden && v[pluginapi.PropertyMemorySwapLimitInBytes] == "" {
+	_, unified := r.Unified[swapMaxFile]
+	switch swap := v[pluginapi.PropertyMemorySwapLimitInBytes]; {
+	case swap == "" && swapForbidden:
 		r.MemorySwapLimitInBytes = r.MemoryLimitInBytes
+	case swap == Unlimited && unified:
+		r.Unified[swapMaxFile] = "max"
+	case swap != "" && unified:
+		r.Unified[swapMaxFile] = strconv.FormatInt(max(0, r.MemorySwapLimitInBytes-max(0, r.MemoryLimitInBytes)), 10)
 	}
 	if cpus := v[pluginapi.PropertyCpusetCpus]; cpus != "" {
 		r.CpusetCpus = cpus
@@ -58,7 +69,26 @@ func FromCRI(r *runtimeapi.LinuxContainerResources) Values {
 	for property, field := range numbers(r) {
 		v[property] = strconv.FormatInt(*field, 10)
 	}
+	if swap, found := r.Unified[swapMaxFile]; found {
+		v[swapMaxFile] = swap
+	}
 	return v
+}
+
+// UpdateFrom returns the CRI update that takes a container from actual to v.
+func (v Values) UpdateFrom(actual Values) *runtimeapi.LinuxContainerResources {
+	changes, r := v.NotIn(actual), &runtimeapi.LinuxContainerResources{}
+	// The two memory limits only mean something together: containerd sets the
+	// swap limit to the memory limit in an update that has just the latter.
+	const memory, swap = pluginapi.PropertyMemoryLimitInBytes, pluginapi.PropertyMemorySwapLimitInBytes
+	if v[swap] != "" && (changes[memory] != "" || changes[swap] != "") {
+		changes[memory], changes[swap] = cmp.Or(v[memory], actual[memory]), v[swap]
+		if current, unified := actual[swapMaxFile]; unified {
+			r.Unified = map[string]string{swapMaxFile: current}
+		}
+	}
+	changes.ApplyTo(r)
+	return r
 }
 
 // Select returns the values whose property satisfies keep.

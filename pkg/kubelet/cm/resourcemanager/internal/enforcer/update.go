@@ -100,13 +100,7 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 			return fmt.Errorf("updating the pod's CFS quota: %w", err)
 		}
 	}
-	// containerd sets the swap limit to the memory limit in an update that has only the latter.
-	if swap, found := wanted[pluginapi.PropertyMemorySwapLimitInBytes]; found && changes[pluginapi.PropertyMemoryLimitInBytes] != "" {
-		changes[pluginapi.PropertyMemorySwapLimitInBytes] = swap
-	}
-	resources := &runtimeapi.LinuxContainerResources{}
-	changes.ApplyTo(resources)
-	err := e.runtime.UpdateContainerResources(ctx, c.id, &runtimeapi.ContainerResources{Linux: resources})
+	err := e.runtime.UpdateContainerResources(ctx, c.id, &runtimeapi.ContainerResources{Linux: wanted.UpdateFrom(c.actual)})
 	metrics.RuntimeUpdates.WithLabelValues(metrics.Result(err)).Inc()
 	if err != nil {
 		return err
