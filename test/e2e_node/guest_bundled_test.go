@@ -162,7 +162,7 @@ func bundledGuestSpecs(node **framework.Node) {
 		Eventually(ctx, func() int {
 			held = framework.Must(slots.Holdings(ctx))
 			return len(held)
-		}).Should(BeNumerically(">=", 2))
+		}).WithPolling(200 * time.Millisecond).Should(BeNumerically(">=", 2))
 		// The pod that was granted last never comes back, so its grants must be released.
 		gone := pods[held[len(held)-1].Pod]
 		delete(pods, gone.Name)

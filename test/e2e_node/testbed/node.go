@@ -242,7 +242,8 @@ func (n *Node) WriteFile(ctx context.Context, path string, data []byte) error {
 func await(ctx context.Context, what string, exited <-chan struct{}, log string, check func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
-	for {
+	// Back off, since checks take time from what they wait for.
+	for pause := 50 * time.Millisecond; ; pause = min(pause*5/4, time.Second) {
 		err := check(ctx)
 		if err == nil {
 			return nil
@@ -252,7 +253,7 @@ func await(ctx context.Context, what string, exited <-chan struct{}, log string,
 			return fmt.Errorf("%s exited:\n%s", what, logTail(log))
 		case <-ctx.Done():
 			return fmt.Errorf("%s did not start: %w: %w\n%s", what, context.Cause(ctx), err, logTail(log))
-		case <-time.After(100 * time.Millisecond):
+		case <-time.After(pause):
 		}
 	}
 }

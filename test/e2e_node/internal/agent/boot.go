@@ -35,10 +35,11 @@ func BootGuest() error {
 	if err := finishBoot(); err != nil {
 		return err
 	}
-	// Eight emulated CPUs may share two real ones, and then mostly wait for each
-	// other. So all that is not a container keeps to two of them.
+	// Eight emulated CPUs may share two real ones, where Go's idle spinning and
+	// parallel garbage collection only get in each other's way. A cpuset is no
+	// cure: each switch between processes empties an emulated CPU's caches.
 	runtime.GOMAXPROCS(2)
-	if err := errors.Join(os.WriteFile(systemCgroup+"/cpuset.cpus", []byte("0-1"), 0), os.Setenv("GOGC", "400")); err != nil {
+	if err := errors.Join(os.Setenv("GOMAXPROCS", "2"), os.Setenv("GOGC", "400")); err != nil {
 		return err
 	}
 	// The port appears a moment after its driver is loaded.

@@ -34,6 +34,10 @@ type Node struct {
 func StartNode(ctx context.Context, options testbed.Options) *Node {
 	ginkgo.GinkgoHelper()
 	options.ControlPlane = sharedControlPlane(ctx)
+	if options.Kind == testbed.Guest {
+		pollEvery(guestPollInterval)
+		ginkgo.DeferCleanup(pollEvery, pollInterval)
+	}
 	options.LogDir = newLogDir()
 	ginkgo.GinkgoWriter.Println("The node's logs are in", options.LogDir)
 	started := Must(testbed.Start(ctx, options))

@@ -39,9 +39,8 @@ var (
 func SetUpSuite() {
 	gomega.RegisterFailHandler(ginkgo.Fail)
 	gomega.SetDefaultEventuallyTimeout(*patience)
-	gomega.SetDefaultEventuallyPollingInterval(200 * time.Millisecond)
 	gomega.SetDefaultConsistentlyDuration(3 * time.Second)
-	gomega.SetDefaultConsistentlyPollingInterval(200 * time.Millisecond)
+	pollEvery(pollInterval)
 	gomega.EnforceDefaultTimeoutsWhenUsingContexts()
 
 	ginkgo.ReportAfterEach(func(report ginkgo.SpecReport) {
@@ -58,6 +57,17 @@ func SetUpSuite() {
 			gomega.Expect(os.RemoveAll(controlPlaneLogDir())).To(gomega.Succeed())
 		}
 	})
+}
+
+const (
+	pollInterval = 200 * time.Millisecond
+	// Frequent polls would take much of an emulated guest's time.
+	guestPollInterval = time.Second
+)
+
+func pollEvery(interval time.Duration) {
+	gomega.SetDefaultEventuallyPollingInterval(interval)
+	gomega.SetDefaultConsistentlyPollingInterval(interval)
 }
 
 // Must returns a value, or fails the spec with the error that came with it.
