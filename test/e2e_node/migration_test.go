@@ -130,8 +130,11 @@ var _ = Describe("A node that comes from the KubeWharf fork", func() {
 		}),
 	)
 
-	It("takes plugins that call Registration.Register, also after a restart", func(ctx context.Context) {
-		node := framework.StartNode(ctx, testbed.Options{Kubelet: katalystKubelet("restricted")})
+	It("has the fork's defaults, and takes plugins that call Registration.Register, also after a restart", func(ctx context.Context) {
+		node := framework.StartNode(ctx, testbed.Options{Kubelet: testbed.Kubelet{Config: map[string]any{"topologyManagerPolicy": "restricted"}}})
+		Expect(node.Configz(ctx)).To(SatisfyAll(
+			HaveKeyWithValue("qosResourceManagerReconcilePeriod", "3s"),
+			HaveKeyWithValue("numericTopologyAlignResources", []any{"cpu", "memory"})))
 		agent := katalyst.Start(ctx, node, katalyst.Oldest, "--register")
 		Expect(node.ServingSocket("cpu")(ctx)).To(Equal(testbed.KubeletRoot + "/resource-plugins/qrm_cpu_plugin.sock"))
 		first := node.RunPod(ctx, katalyst.Bound(framework.Pod("first", "cpu=1", "memory=32Mi")))

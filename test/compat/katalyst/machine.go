@@ -10,7 +10,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpuset"
 )
 
-// numaNode is a NUMA node, with the CPUs on it that this process may use.
+// numaNode is a NUMA node that has CPUs.
 type numaNode struct {
 	id, socket int
 	cpus       cpuset.CPUSet
@@ -20,10 +20,6 @@ type numaNode struct {
 type machine []numaNode
 
 func readMachine() (machine, error) {
-	var affinity unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &affinity); err != nil {
-		return nil, err
-	}
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
 		return nil, err
@@ -38,9 +34,6 @@ func readMachine() (machine, error) {
 		cpus, err := readList(fmt.Sprintf("/sys/devices/system/node/node%d/cpulist", id))
 		if err != nil {
 			return nil, err
-		}
-		if cpus = cpus.Filter(affinity.IsSet); cpus.IsEmpty() {
-			continue
 		}
 		text, err := os.ReadFile(fmt.Sprintf("/sys/devices/system/cpu/cpu%d/topology/physical_package_id", cpus.ToSlice()[0]))
 		if err != nil {
