@@ -7,9 +7,12 @@ FUZZ_TIME ?= 1m
 test: test-unit test-node ## Run the unit tests and the node specs
 
 # The race detector needs cgo. make verify vets, which go test would do a second time.
+# test/property starts no goroutine, and imports so much of Kubernetes that
+# compiling it for the detector would take longer than all the rest.
 .PHONY: test-unit
 test-unit: testbed-system ## Run the unit tests with the race detector
-	CGO_ENABLED=1 go test -race -vet=off -timeout 20m ./... $(SDK)/...
+	CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$(go list ./... | grep -v /test/property) $(SDK)/...
+	go test -vet=off ./test/property
 
 .PHONY: soak-model
 soak-model:
