@@ -126,7 +126,7 @@ func bundledGuestSpecs(node **framework.Node) {
 		Expect(mainCPUs.Union(proxyCPUs).String()).To(Equal("4-7"))
 	})
 
-	It("lose and unpin no pod when they start 30 s late after a reboot", func(ctx context.Context) {
+	It("lose and unpin no pod when they start 30 s late after a reboot", Label("reboot"), func(ctx context.Context) {
 		shared := n.CreatePod(ctx, framework.Pod("shared"))
 		old := n.RunPod(ctx, framework.PodOf("old", dedicated(framework.Main, 2)))
 		oldCPUs, _ := expectPinned(ctx, old, framework.Main, 2)
@@ -149,7 +149,7 @@ func bundledGuestSpecs(node **framework.Node) {
 		Eventually(ctx, n.CPUs(shared, framework.Main)).Should(Equal(everyCPU.Difference(oldCPUs).Difference(freshCPUs).String()))
 	})
 
-	It("agree with the kubelet after a power cut while pods are being admitted", func(ctx context.Context) {
+	It("agree with the kubelet after a power cut while pods are being admitted", Label("reboot"), func(ctx context.Context) {
 		// A third plugin, slow to answer, keeps an admission open for the cut.
 		const resource = "example.com/slot"
 		slots := n.StartPlugin(ctx, scripted.Script{Resource: resource, Pool: []int{1, 2, 3},
