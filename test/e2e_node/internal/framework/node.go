@@ -42,6 +42,7 @@ func StartNode(ctx context.Context, options testbed.Options) *Node {
 	ginkgo.GinkgoWriter.Println("The node's logs are in", options.LogDir)
 	started := Must(testbed.Start(ctx, options))
 	n := &Node{Node: started, Namespace: started.Name}
+	openNodes[n] = true
 	failuresBefore := failures
 	ginkgo.DeferCleanup(func(ctx context.Context) {
 		failed := failures > failuresBefore || ginkgo.CurrentSpecReport().Failed()
@@ -53,6 +54,7 @@ func StartNode(ctx context.Context, options testbed.Options) *Node {
 }
 
 func (n *Node) close(ctx context.Context, keepLogs bool) error {
+	delete(openNodes, n)
 	// A spec may have left it stopped.
 	err := n.StartAPIServer(ctx)
 	if keepLogs {

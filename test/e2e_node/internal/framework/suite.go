@@ -33,6 +33,8 @@ var (
 	controlPlane *testbed.ControlPlane
 	// failures counts this process's failed specs. Logs are kept if it grew.
 	failures int
+	// openNodes have not been cleaned up yet.
+	openNodes = map[*Node]bool{}
 )
 
 // SetUpSuite registers the suite's hooks. Call it once, before RunSpecs.
@@ -48,7 +50,11 @@ func SetUpSuite() {
 			failures++
 		}
 	})
-	ginkgo.AfterSuite(func() {
+	ginkgo.AfterSuite(func(ctx context.Context) {
+		// When the suite times out, Ginkgo skips the clean-up of a shared node.
+		for n := range openNodes {
+			gomega.Expect(n.close(ctx, true)).To(gomega.Succeed())
+		}
 		if controlPlane == nil {
 			return
 		}
