@@ -19,7 +19,7 @@ for package in k8s.io/component-base/version k8s.io/client-go/pkg/version; do
 	done
 done
 
-echo "Building kubelet $release$suffix (about 6 minutes on two cores the first time)"
+echo "Building kubelet $release$suffix (about 8 minutes on two cores the first time)"
 total=$(tree_go go list -deps ./cmd/kubelet | wc -l)
 # go build -v names each package that it has to compile.
 tree_go go build -v -ldflags "$ldflags" -o "$1" ./cmd/kubelet 2>&1 | {

@@ -17,7 +17,7 @@ import (
 )
 
 // This is also the two-socket spec of resourcectl's map and of the reporter.
-var _ = Describe("The demo", framework.Guest, func() {
+var _ = Describe("The demo", framework.Guest, Label("demo"), func() {
 	It("shows the map, the pool shrinking, a refusal and the published objects", func(ctx context.Context) {
 		built := filepath.Join(framework.Must(testbed.OutputDir()), "testbed")
 		logs := filepath.Join(built, "logs/demo")
