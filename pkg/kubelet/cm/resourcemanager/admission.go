@@ -209,10 +209,6 @@ func (m *Manager) Withdraw(uid types.UID) {
 	}
 }
 
-// Admitted reports whether this process has admitted a pod. Kubernetes 1.35 has
-// no other way to tell a resize from an addition.
-func (m *Manager) Admitted(uid types.UID) bool { return m.specOf(uid) != nil }
-
 // restoredLocked reports whether a pod was admitted before, and must be again.
 func (m *Manager) restoredLocked(spec *v1.Pod) bool {
 	p := m.pods[spec.UID]
