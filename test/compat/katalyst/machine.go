@@ -43,7 +43,7 @@ func readMachine() (machine, error) {
 		if err != nil {
 			return nil, err
 		}
-		m = append(m, numaNode{id: id, socket: socket, cpus: cpus, memory: float64(uint64(info.Totalram) / uint64(ids.Size()))})
+		m = append(m, numaNode{id: id, socket: socket, cpus: cpus, memory: float64(int64(info.Totalram) / int64(ids.Size()))})
 	}
 	return m, nil
 }
