@@ -40,7 +40,10 @@ series_entries() {
 	sed -E '/^[[:space:]]*(#|$)/d' "$root/patches/$minor/series"
 }
 
+# unpacked succeeds if the tree holds a whole copy of upstream.
+unpacked() { [[ -f $tree/.git/refs/tags/upstream ]]; }
+
 # tree_go runs a Go tool in the patched tree.
 tree_go() {
-	(cd "$tree" && GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod -modfile=$tree.mod" "$@")
+	(cd "$tree" && GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod" "$@")
 }

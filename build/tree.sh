@@ -17,26 +17,24 @@ unpack() {
 	local kubernetes kubelet
 	kubernetes=$(download "k8s.io/kubernetes@$release")
 	kubelet=$(download "k8s.io/kubelet@$staging_release")
-	rm -rf "$tree" "$tree.mod"
+	rm -rf "$tree" "$tree.applied"
 	mkdir -p "$(dirname "$tree")"
 	cp -r --no-preserve=mode "$kubernetes" "$tree"
 	# The module leaves out staging/. The one part that we edit goes where a checkout has it.
 	mkdir -p "$tree/staging/src/k8s.io"
 	cp -r --no-preserve=mode "$kubelet" "$tree/staging/src/k8s.io/kubelet"
+	# Upstream's own dependencies, with the other staging modules at their published versions.
+	sed -i -E -e "s#^(\s*k8s\.io/\S+) v0\.0\.0\$#\1 $staging_release#" \
+		-e "\#k8s.io/kubelet =>#! s#=> \./staging/src/(\S+)#=> \1 $staging_release#" "$tree/go.mod"
+	sort -uo "$tree/go.sum" "$tree/go.sum" "$root/go.sum"
 	plain_git -C "$tree" init -q
 	plain_git -C "$tree" -c core.compression=0 add -Af
 	plain_git -C "$tree" commit -qm "Kubernetes $release"
 	plain_git -C "$tree" tag upstream
-
-	# Upstream's own dependencies, with the other staging modules at their published versions.
-	cat "$tree/go.sum" "$root/go.sum" | sort -u >"$tree.sum"
-	sed -E -e "s#^(\s*k8s\.io/\S+) v0\.0\.0\$#\1 $staging_release#" \
-		-e "\#k8s.io/kubelet =>#! s#=> \./staging/src/(\S+)#=> \1 $staging_release#" "$tree/go.mod" >"$tree.mod.new"
-	mv "$tree.mod.new" "$tree.mod"
 }
 
 "$root/build/series.sh"
-[[ -f $tree.mod && -d $tree/.git ]] || unpack
+unpacked || unpack
 
 digest=$(cat "$series_dir"/*.patch | sha256sum)
 [[ $(cat "$tree.applied" 2>/dev/null) != "$digest" ]] || exit 0

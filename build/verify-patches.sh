@@ -27,5 +27,5 @@ missing=$(changes upstream HEAD -- '*.go' | sed -nE 's#^\+(import|\s)\s*(\w+ )?(
 # The first patch is the project's own packages, which make lint covers.
 own=$(plain_git -C "$tree" rev-list --reverse upstream..HEAD | sed -n 1p)
 mapfile -t packages < <(changes --name-only --diff-filter=A "$own" HEAD -- '*.go' | xargs -n1 dirname | sort -u | sed 's#^#./#')
-# Upstream's own tests of these packages would pull in most of Kubernetes, and go vet has no way to leave them out.
+# The patches add no tests here, and staticcheck would analyse all of Kubernetes first. govet stands in for go vet.
 tree_go "$1" run --config "$root/.golangci.yaml" --tests=false --disable staticcheck --new-from-rev "$own" "${packages[@]}"

@@ -2,7 +2,7 @@ GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := $(OUTPUT)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # Every module with Go files of ours. test/compat/katalyst has a second go.mod besides.
 MODULES := . staging/resourceplugin build/tools/protogen test/compat/katalyst
-PRE2 := cd test/compat/katalyst && GOFLAGS='$(GOFLAGS) -modfile=pre2.mod'
+PRE2 := $(OUTPUT)/katalyst-pre2
 
 # conda-forge's build saves three minutes of compiling.
 $(GOLANGCI_LINT):
@@ -13,12 +13,14 @@ $(GOLANGCI_LINT):
 .PHONY: vet
 vet: ## Type-check and vet every module
 	for module in $(MODULES); do go -C $$module vet -tags e2e ./...; done
-	$(PRE2) go vet -tags pre2 ./...
+	go -C test/compat/katalyst vet -modfile pre2.mod -tags pre2 ./...
 
 .PHONY: lint
 lint: $(GOLANGCI_LINT) ## Run golangci-lint on every module
 	status=0; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml ./...) || status=1; done; exit $$status
-	$(PRE2) $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
+	@# golangci-lint has no -modfile, so it gets a copy in which that file is go.mod.
+	rm -rf $(PRE2) && cp -r test/compat/katalyst $(PRE2)
+	cd $(PRE2) && mv pre2.mod go.mod && mv pre2.sum go.sum && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
 
 .PHONY: verify-patches
 verify-patches: $(GOLANGCI_LINT)
