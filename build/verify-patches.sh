@@ -18,10 +18,13 @@ echo "Kubernetes $release: $files upstream files and $lines lines edited by hand
 ((files <= max_files && lines <= max_lines)) || die "the patches edit too much of upstream; move code into new files"
 [[ -z $(changes --name-only upstream HEAD -- vendor go.mod go.sum) ]] || die "the patches change vendor/, go.mod or go.sum"
 
-# A checkout vendors only the packages that upstream imports. k8s.io's staging modules are always whole.
-upstream_imports=$(plain_git -C "$tree" grep -hoE '^(import|\s)\s*([A-Za-z0-9_.]+ )?"[a-z0-9.]+\.[a-z]+/[^"]+"' upstream -- '*.go' | grep -oE '"[^"]+"' | sort -u)
-missing=$(changes upstream HEAD -- '*.go' | sed -nE 's#^\+(import|\s)\s*(\w+ )?("[a-z0-9.]+\.[a-z]+/[^" ]+")$#\3#p' | sort -u |
-	comm -23 - <(echo "$upstream_imports") | grep -vE '^"k8s.io/(kubernetes|kubelet|api|apimachinery|client-go|component-[a-z]+|cri-[a-z]+)/' || true)
+# A checkout vendors the packages that upstream imports, and those that they do. Its staging modules are whole.
+import_line='(import|\s)\s*(\w+ )?"([a-z0-9.]+\.[a-z]+/[^" ]+)"$'
+upstream_imports=$(plain_git -C "$tree" grep -hE "^$import_line" upstream -- '*.go' | sed -E "s#^$import_line#\3#" | sort -u)
+our_imports=$(changes upstream HEAD -- '*.go' | sed -nE "s#^\+$import_line#\3#p" | sort -u |
+	grep -vE '^k8s.io/(kubernetes|kubelet|api|apimachinery|apiserver|client-go|component-[a-z]+|cri-[a-z]+)/')
+mapfile -t shared_imports < <(comm -12 <(echo "$our_imports") <(echo "$upstream_imports"))
+missing=$(comm -23 <(echo "$our_imports") <(tree_go go list -deps "${shared_imports[@]}" | sort -u))
 [[ -z $missing ]] || die "the patches import packages that upstream does not, and so may not vendor: $missing"
 
 # The first patch is the project's own packages, which make lint covers.
