@@ -21,6 +21,10 @@ release=${release:-$(<"$root/patches/$minor/release")}
 
 series_dir=$output/series/$release
 tree=$output/src/$release
+# The last patch of every series. make patch-save writes it.
+generated_patch=$minor/generated.patch
+# Patches carry a fixed date, so that rewriting one changes only what differs.
+patch_date=2026-12-25T00:00:00Z
 
 # plain_git ignores the user's configuration, so that every machine writes the same patches.
 plain_git() {
@@ -47,3 +51,9 @@ unpacked() { [[ -f $tree/.git/refs/tags/upstream ]]; }
 tree_go() {
 	(cd "$tree" && GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod" "$@")
 }
+
+# changes is git diff in the patched tree.
+changes() { plain_git -C "$tree" diff "$@"; }
+
+# typecheck runs upstream's checker, which works from source and so needs no build for each platform.
+typecheck() { tree_go go run ./test/typecheck "$@" || die "the series does not type-check on Kubernetes $release"; }

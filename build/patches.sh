@@ -12,17 +12,53 @@ open() {
 	"$root/build/tree.sh" 2>/dev/null || unpacked || "$root/build/tree.sh"
 	plain_git -c advice.detachedHead=false clone -q --branch upstream "$tree" "$edit"
 	plain_git -C "$edit" switch -qc series
-	local patches=("$series_dir"/*.patch)
+	# Go's tools reorder this file, which is no change to save.
+	plain_git -C "$edit" update-index --assume-unchanged go.sum
+	# The generated patch is left out, since save makes it anew.
+	local patch patches=()
+	for patch in "$series_dir"/*.patch; do
+		[[ $patch == *-generated.patch ]] || patches+=("$patch")
+	done
 	plain_git -C "$edit" am -q --keep --whitespace=nowarn "${patches[0]}"
 	plain_git -C "$edit" tag base
-	if ((${#patches[@]} > 1)) && ! plain_git -C "$edit" am -q --keep --reject "${patches[@]:1}"; then
-		die "a patch does not apply to Kubernetes $release. In $edit, apply the hunks in the .rej files by hand,
-delete those files, and run 'git add -A && git am --continue'. Then run 'make patch-save K8S=$release'."
+	if ((${#patches[@]} > 1)) && ! plain_git -C "$edit" am -q --keep --reject "${patches[@]:1}" &>/dev/null; then
+		die "$(sed -n 's/^Patch-File: //p' "$edit/.git/rebase-apply/msg") does not apply to Kubernetes $release. In $edit, apply these hunks by hand:
+$(plain_git -C "$edit" ls-files --others '*.rej' | sed 's/^/  /')
+Next: delete those files and run 'git add -A && git am --continue', then 'make patch-save K8S=$release'."
 	fi
 	echo "Edit the commits after the tag 'base' in $edit, then run: make patch-save K8S=$release"
 }
 
 without_positions() { grep -vE '^(index |@@ )'; }
+
+# write_patch writes the commit $1 of the open tree to the file $2 of patches/.
+write_patch() {
+	# A patch lands on other lines in each release, which is no reason to rewrite it.
+	if ! cmp -s <(format_patch "$edit" "$1" | without_positions) <(without_positions 2>/dev/null <"$root/patches/$2"); then
+		format_patch "$edit" "$1" >"$root/patches/$2"
+	fi
+}
+
+# regenerate writes the generated patch, and leaves the open tree as it was.
+regenerate() {
+	echo "Running upstream's generators"
+	trap "plain_git -C ${edit@Q} reset -q --hard $(plain_git -C "$edit" rev-parse HEAD)" EXIT
+	"$root/build/regenerate.sh" "$edit"
+	plain_git -C "$edit" commit -qa --date=$patch_date -F - <<-MESSAGE
+		resource-plugins: Update generated files
+
+		Conversion, deep copies, OpenAPI definitions, API rule exceptions and feature
+		lists. A full checkout can drop this patch and run instead:
+
+		  UPDATE_API_KNOWN_VIOLATIONS=true hack/update-codegen.sh
+		  hack/update-featuregates.sh
+
+		Origin: vendor, https://$module
+		Forwarded: not-needed
+		Patch-File: $generated_patch
+	MESSAGE
+	write_patch HEAD "$generated_patch"
+}
 
 save() {
 	[[ -d $edit/.git ]] || die "no tree is open: run 'make patch-open K8S=$release' first"
@@ -31,14 +67,13 @@ save() {
 	local commit entry entries=()
 	for commit in $(plain_git -C "$edit" rev-list --reverse base..HEAD); do
 		entry=$(plain_git -C "$edit" log -1 --format='%(trailers:key=Patch-File,valueonly)' "$commit")
-		[[ $entry =~ ^(common|$minor)/[a-z0-9-]+\.patch$ ]] ||
-			die "'$(plain_git -C "$edit" log -1 --format=%s "$commit")' needs a trailer such as 'Patch-File: $minor/name.patch' or 'Patch-File: common/name.patch'"
+		[[ $entry =~ ^(common|$minor)/[a-z0-9-]+\.patch$ && $entry != *[-/]generated.patch && " ${entries[*]} " != *" $entry "* ]] ||
+			die "'$(plain_git -C "$edit" log -1 --format=%s "$commit")' needs a trailer of its own, such as 'Patch-File: $minor/name.patch' or 'Patch-File: common/name.patch'"
 		entries+=("$entry")
-		# A common patch lands on other lines in each release, which is no reason to rewrite it.
-		if ! cmp -s <(format_patch "$edit" "$commit" | without_positions) <(without_positions 2>/dev/null <"$root/patches/$entry"); then
-			format_patch "$edit" "$commit" >"$root/patches/$entry"
-		fi
+		write_patch "$commit" "$entry"
 	done
+	regenerate
+	entries+=("$generated_patch")
 	printf '%s\n' "${entries[@]}" >"$root/patches/$minor/series"
 	echo "Wrote ${#entries[@]} patches. Delete $edit when you are done with it."
 }

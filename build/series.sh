@@ -27,8 +27,8 @@ done < <(find "$work" \( -name '*.go' -o -name '*.proto' \) -print0)
 
 plain_git -C "$work" init -q
 plain_git -C "$work" add -A
-plain_git -C "$work" commit -q --date='2026-12-25T00:00:00Z' -F - <<MESSAGE
-[resource-plugins] Add the resource manager and its wire API
+plain_git -C "$work" commit -q --date=$patch_date -F - <<MESSAGE
+resource-plugins: Add the resource manager and its wire API
 
 New packages only. Nothing uses them until the patches that follow.
 This patch is generated: make changes in the project instead.
@@ -43,5 +43,6 @@ format_patch "$work" --root >"$series_dir/0001-add-resource-manager.patch"
 number=1
 for entry in $(series_entries); do
 	[[ -f $root/patches/$entry ]] || die "patches/$minor/series lists $entry, which does not exist"
-	cp "$root/patches/$entry" "$series_dir/$(printf %04d $((++number)))-$(basename "$entry")"
+	((++number))
+	cp "$root/patches/$entry" "$series_dir/$(printf %04d $number)-$(basename "$entry")"
 done

@@ -31,6 +31,20 @@ var _ = Describe("A plugin that is away", func() {
 		Expect(n.Birth(ctx, n.WaitRunning(ctx, waiting), framework.Main).CPUs).To(Equal("0"))
 	})
 
+	// Before 1.36 the kubelet would try only once, without the series' help.
+	It("is registered once it answers, if its first registration failed", func(ctx context.Context) {
+		n := startQuickNode(ctx, failurePolicy(coreResource, "Wait"))
+		script := pinning(1)
+		script.Faults = []scripted.Fault{{Method: scripted.GetOptions, Refuse: "still starting"}}
+		plugin := n.NewPlugin(ctx, script)
+		plugin.Launch(ctx)
+		waiting := n.CreatePod(ctx, framework.Pod("waiting", oneCore))
+		Eventually(ctx, plugin.Process.Log).Should(ContainSubstring("still starting"))
+
+		plugin.SetFaults(ctx)
+		Expect(n.Birth(ctx, n.WaitRunning(ctx, waiting), framework.Main).CPUs).To(Equal("1"))
+	})
+
 	It("fails new pods under Reject, but not those that a restarted kubelet finds running", func(ctx context.Context) {
 		n := startQuickNode(ctx, failurePolicy(coreResource, "Reject"))
 		plugin := n.StartPlugin(ctx, pinning(1, 0))

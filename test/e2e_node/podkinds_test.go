@@ -77,10 +77,15 @@ var _ = Describe("Pods of every kind", func() {
 	})
 
 	DescribeTable("have a request made only at pod level go to the main container", func(ctx context.Context, scope string, podLevelManagers bool) {
-		n := framework.StartNode(ctx, testbed.Options{Kubelet: testbed.Kubelet{
-			Config:       quickConfig(topologyPolicy("restricted"), topologyScope(scope)),
-			FeatureGates: map[string]bool{"PodLevelResourceManagers": podLevelManagers},
-		}})
+		kubelet := testbed.Kubelet{Config: quickConfig(topologyPolicy("restricted"), topologyScope(scope))}
+		n := framework.StartNode(ctx, testbed.Options{Kubelet: kubelet, DeferKubelet: true})
+		switch {
+		case n.KubeletAtLeast(ctx, "1.36"):
+			n.Kubelet.FeatureGates = map[string]bool{"PodLevelResourceManagers": podLevelManagers}
+		case podLevelManagers:
+			Skip("Kubernetes has PodLevelResourceManagers only from 1.36")
+		}
+		Expect(n.StartKubelet(ctx)).To(Succeed())
 		script := pinning(1)
 		script.Resource, script.Hints, script.NeedsNodes = "cpu", []*api.TopologyHint{preferredHint(0)}, true
 		plugin := n.StartPlugin(ctx, script)

@@ -198,6 +198,10 @@ func (m *Manager) saveAffinityLocked(ad *admission) {
 	}
 }
 
+// Admitted reports whether a pod has been admitted and has not ended since.
+// Kubernetes 1.35 gives an admit handler no other way to tell a resize.
+func (m *Manager) Admitted(uid types.UID) bool { return m.specOf(uid) != nil }
+
 // Withdraw releases what was granted to a pod that an admit handler has rejected.
 func (m *Manager) Withdraw(uid types.UID) {
 	m.mu.Lock()

@@ -76,6 +76,23 @@ func TestLaterHandlerRejects(t *testing.T) {
 	})
 }
 
+func TestAPodIsAdmittedUntilItEnds(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		n.startPlugin(cpu)
+		pinned, plain, rejected := newPod("pinned", "cpu=2"), newPod("plain"), newPod("rejected", "cpu=1")
+		assert.False(t, n.m.Admitted(pinned.UID))
+		n.run(pinned)
+		n.run(plain)
+		n.laterHandler = &Rejection{Reason: "OutOfmemory"}
+		require.NotNil(t, n.add(rejected))
+		assert.True(t, n.m.Admitted(pinned.UID))
+		assert.True(t, n.m.Admitted(plain.UID))
+		assert.False(t, n.m.Admitted(rejected.UID))
+		n.remove("pinned")
+		assert.False(t, n.m.Admitted(pinned.UID))
+	})
+}
+
 func TestHintsThatDoNotMergeAreExplained(t *testing.T) {
 	scenario(t, nil, func(t *testing.T, n *node) {
 		cpus, _ := n.startPlugin(cpu)
