@@ -57,3 +57,14 @@ changes() { plain_git -C "$tree" diff "$@"; }
 
 # typecheck runs upstream's checker, which works from source and so needs no build for each platform.
 typecheck() { tree_go go run ./test/typecheck "$@" || die "the series does not type-check on Kubernetes $release"; }
+
+# use_tree applies the series, and keeps other scripts out of the tree until this one ends.
+use_tree() {
+	if [[ ${locked_tree:-} != "$tree" ]]; then
+		mkdir -p "$(dirname "$tree")"
+		exec 9>"$tree.lock"
+		flock 9
+		export locked_tree=$tree
+	fi
+	"$root/build/tree.sh"
+}

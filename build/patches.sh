@@ -9,7 +9,7 @@ edit=$output/edit/$release
 open() {
 	[[ ! -e $edit ]] || die "$edit is already open: save it with 'make patch-save', or delete it"
 	# A series that does not apply is what one opens a tree to mend.
-	"$root/build/tree.sh" 2>/dev/null || unpacked || "$root/build/tree.sh"
+	use_tree 2>/dev/null || unpacked || use_tree
 	plain_git -c advice.detachedHead=false clone -q --branch upstream "$tree" "$edit"
 	plain_git -C "$edit" switch -qc series
 	# Go's tools reorder this file, which is no change to save.

@@ -1,5 +1,7 @@
 # A minor that has a folder in patches/, or one of its releases, such as v1.37.1.
 export K8S ?= 1.37
+RELEASE = $(shell source build/lib.sh && echo $$release)
+MINORS := $(notdir $(wildcard patches/1.*))
 
 .PHONY: kubelet
 kubelet: ## Build the patched kubelet into _output/bin
@@ -7,7 +9,8 @@ kubelet: ## Build the patched kubelet into _output/bin
 
 .PHONY: series
 series: ## Write the self-contained patches, for git am, to _output/series
-	@build/series.sh
+	@source build/lib.sh && use_tree
+	@echo 'The series applies, and is in _output/series/$(RELEASE)'
 
 .PHONY: patch-open
 patch-open: ## Open a git tree with the series applied, in _output/edit

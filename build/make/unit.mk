@@ -8,11 +8,13 @@ test: test-unit test-node ## Run the unit tests and the node specs
 
 # The race detector needs cgo. make verify vets, which go test would do a second time.
 # test/property starts no goroutine, and imports so much of Kubernetes that
-# compiling it for the detector would take longer than all the rest.
+# compiling it for the detector would take longer than all the rest. So do the
+# packages that have no tests, which go test would compile too.
 .PHONY: test-unit
 test-unit: testbed-system ## Run the unit tests with the race detector
-	CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$(go list ./... | grep -v /test/property) $(SDK)/...
+	CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/property) $(SDK)/...
 	go test -vet=off ./test/property
+	go -C build/tools/dist test -vet=off .
 
 .PHONY: soak-model
 soak-model:

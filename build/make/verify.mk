@@ -1,7 +1,7 @@
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := $(OUTPUT)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # Every module with Go files of ours. test/compat/katalyst has a second go.mod besides.
-MODULES := . staging/resourceplugin build/tools/protogen test/compat/katalyst
+MODULES := . staging/resourceplugin build/tools/protogen build/tools/dist test/compat/katalyst
 PRE2 := $(OUTPUT)/katalyst-pre2
 
 # conda-forge's build saves three minutes of compiling.
@@ -23,8 +23,16 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint on every module
 	cd $(PRE2) && mv pre2.mod go.mod && mv pre2.sum go.sum && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
 
 .PHONY: verify-patches
-verify-patches: $(GOLANGCI_LINT)
+verify-patches: $(GOLANGCI_LINT) verify-series ## Check one release's series in full: lint, generated files and four platforms too
 	@build/verify-patches.sh $(GOLANGCI_LINT)
 
+.PHONY: verify-series
+verify-series: ## Check that one release's series applies, is small and type-checks
+	@build/verify-series.sh
+
+.PHONY: verify-other-series
+verify-other-series:
+	@for minor in $(filter-out $(K8S),$(MINORS)); do K8S=$$minor build/verify-series.sh; done
+
 .PHONY: verify
-verify: verify-generated verify-deploy vet lint verify-patches ## Lint, vet, and check generated files and the patches' size
+verify: verify-generated verify-deploy vet lint verify-patches verify-other-series ## Lint, vet, and check generated files and every series

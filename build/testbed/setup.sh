@@ -3,25 +3,12 @@
 #   rootfs/  busybox, runc and two CNI plugins, with their libraries
 #   guest/   a kernel, and an initramfs with its modules
 # It installs missing packages if it can, and does nothing when all is there.
-set -euo pipefail
+
+source "$(dirname "$0")/lib.sh"
 
 out=$(realpath -m "$1")
 export PATH=$PATH:/usr/sbin:/sbin
 cni=/usr/lib/cni
-
-say() { echo "==> $*"; }
-die() { echo "$*" >&2; exit 1; }
-
-# Runs apt-get as root, or fails if that would take a password nobody can type.
-apt_as_root() {
-	if ((EUID == 0)); then
-		DEBIAN_FRONTEND=noninteractive apt-get "$@"
-	elif [[ -t 0 ]]; then
-		sudo apt-get "$@"
-	else
-		sudo -n apt-get "$@"
-	fi
-}
 
 install_packages() {
 	local missing=()
@@ -31,29 +18,7 @@ install_packages() {
 	{ command -v busybox && ! ldd "$(command -v busybox)"; } &>/dev/null || missing+=(busybox-static)
 	command -v qemu-system-x86_64 >/dev/null || missing+=(qemu-system-x86)
 	command -v mke2fs >/dev/null || missing+=(e2fsprogs)
-	((${#missing[@]})) || return 0
-
-	say "Installing ${missing[*]}"
-	{ apt_as_root update -q && apt_as_root install -qy --no-install-recommends "${missing[@]}"; } ||
-		die "Could not install them. Run this, then try again:
-    sudo apt-get update && sudo apt-get install --no-install-recommends ${missing[*]}"
-}
-
-# Copies the program $1 to the path $3 below the root $2, with its libraries.
-add_program() {
-	install -D "$1" "$2/$3"
-	local library
-	for library in $(ldd "$1" 2>/dev/null | grep -o '/[^ ]*'); do
-		install -D "$library" "$2/$library"
-	done
-}
-
-add_busybox() {
-	add_program "$(command -v busybox)" "$1" bin/busybox
-	local command
-	for command in $(busybox --list | grep -vx busybox); do
-		ln -s busybox "$1/bin/$command"
-	done
+	apt_install "${missing[@]}"
 }
 
 make_rootfs() {

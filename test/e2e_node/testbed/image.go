@@ -37,7 +37,7 @@ func (n *Node) importBusybox(ctx context.Context, root string) error {
 		return err
 	}
 	layer.add(tar.Header{Name: "bin/busybox"}, busybox)
-	return n.importLayer(ctx, BusyboxImage, &layer, map[string]any{
+	return n.importArchive(ctx, BusyboxImage, &layer, map[string]any{
 		"Env": []string{"PATH=/bin"},
 		"Cmd": []string{"sleep", "2147483647"},
 	})
@@ -53,15 +53,21 @@ func (n *Node) ImportProgram(ctx context.Context, name string) (string, error) {
 	var layer archive
 	layer.add(tar.Header{Name: name}, program)
 	image := "testbed.local/" + name + ":1"
-	return image, n.importLayer(ctx, image, &layer, map[string]any{"Entrypoint": []string{"/" + name}})
+	return image, n.importArchive(ctx, image, &layer, map[string]any{"Entrypoint": []string{"/" + name}})
 }
 
-// importLayer wraps one layer in the format of `docker save`.
-func (n *Node) importLayer(ctx context.Context, name string, layer *archive, settings map[string]any) error {
+func (n *Node) importArchive(ctx context.Context, name string, layer *archive, settings map[string]any) error {
 	files, err := layer.finish()
 	if err != nil {
 		return err
 	}
+	return n.ImportLayer(ctx, name, files, settings)
+}
+
+// ImportLayer makes an image of one tar file. The settings are the fields of an
+// OCI image's config, such as "Cmd".
+func (n *Node) ImportLayer(ctx context.Context, name string, files []byte, settings map[string]any) error {
+	// This is the format of `docker save`.
 	config, configErr := json.Marshal(map[string]any{
 		"architecture": runtime.GOARCH,
 		"os":           "linux",

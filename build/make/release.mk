@@ -1,0 +1,14 @@
+.PHONY: dist
+dist: ## Build tarballs, packages and SBOMs into _output/dist (K8S, VERSION_SUFFIX, DIST_ARCHES)
+	@build/dist.sh
+
+.PHONY: test-dist
+test-dist: dist node-specs ## Run pods from the release files, then rebuild them and run the demo in a clone
+	@source build/testbed/lib.sh && { command -v rpm >/dev/null || apt_install rpm; }
+	$(GINKGO) --procs=$(PROCS) --label-filter=dist $(NODE_SPECS) -- -dist-dir=$(OUTPUT)/dist/$(RELEASE)
+	@test/release/from-a-clone.sh
+
+# make dist is the same code for every release, and upstream's node suite takes the longest of all.
+.PHONY: test-all
+test-all: ## Check and test every release, and run upstream's node suite and test-dist on one (K8S)
+	@build/test-all.sh

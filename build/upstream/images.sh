@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Writes a layer for each of upstream's test images that can be made without a
+# registry into $1/layers, from $1/programs and Debian's programs.
+
+source "$(dirname "$0")/../testbed/lib.sh"
+
+programs=$1/programs
+layers=$1/layers
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+umask 022
+
+missing=()
+command -v curl >/dev/null || missing+=(curl)
+command -v nc.openbsd >/dev/null || missing+=(netcat-openbsd)
+apt_install "${missing[@]}"
+
+# base starts the root file system of the image $1 as a copy of busybox's.
+base() {
+	root=$work/$1
+	mkdir -p "$root"/{bin,etc,home,root,tmp,usr/bin,usr/sbin,var}
+	chmod 1777 "$root/tmp"
+	add_busybox "$root"
+	printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/home:/bin/false >"$root/etc/passwd"
+	printf '%s\n' root:x:0: nobody:x:65534: >"$root/etc/group"
+}
+
+base busybox
+
+base agnhost
+install "$programs/agnhost" "$root"
+ln -s agnhost "$root/agnhost-2"
+mkdir "$root/uploads"
+rm -f "$root/bin/nc"
+add_program "$(command -v nc.openbsd)" "$root" usr/bin/nc
+add_program "$(command -v curl)" "$root" usr/bin/curl
+add_program "$(command -v bash)" "$root" bin/bash
+# The supplemental-groups specs look for these.
+echo user-defined-in-image:x:1000:1000::/home:/bin/sh >>"$root/etc/passwd"
+printf '%s\n' user-defined-in-image:x:1000: group-defined-in-image:x:50000:user-defined-in-image >>"$root/etc/group"
+
+base nonewprivs
+install -m 4755 "$programs/nnp" "$root/bin"
+
+install -D "$programs/pause" "$work/pause/pause"
+
+mkdir -p "$layers"
+for root in "$work"/*; do
+	tar -C "$root" --owner=0 --group=0 --numeric-owner -cf "$layers/$(basename "$root").tar" .
+done

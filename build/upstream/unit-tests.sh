@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Runs, in the patched tree, the unit tests of every package that the series adds or edits.
+
+source "$(dirname "$0")/../lib.sh"
+
+use_tree
+mapfile -t packages < <(changes --name-only upstream HEAD -- '*.go' ':!test' | xargs -n1 dirname | sort -u |
+	sed -e 's#^staging/src/##;t' -e 's#^#./#')
+# The configuration's round trips and fixtures are in packages that we do not edit.
+tree_go go test -vet=off -ldflags '-s -w' "${packages[@]}" ./pkg/kubelet/apis/config/...
