@@ -1,6 +1,8 @@
 UPSTREAM_SUITE = $(TESTBED)/upstream/$(RELEASE)
 # Upstream's specs wait even more than ours.
 UPSTREAM_PROCS ?= 12
+SKIP ?=
+export SKIP
 
 .PHONY: test-upstream
 test-upstream: test-upstream-unit test-upstream-node ## Run upstream's unit tests and NodeConformance specs on the patched tree
@@ -16,5 +18,5 @@ upstream-suite: testbed kubelet programs $(TESTBED)/bin/ginkgo
 	go test -c -tags e2e -vet=off -ldflags '-s -w' -o $(TESTBED)/bin/upstream.test ./test/e2e_node/upstream
 
 .PHONY: test-upstream-node
-test-upstream-node: upstream-suite ## Compare NodeConformance unpatched, with the gate off and with it on (FOCUS=regexp)
-	build/testbed/as-root.sh $(TESTBED)/bin/upstream.test -test.v -test.timeout=3h -suite=$(UPSTREAM_SUITE) -procs=$(UPSTREAM_PROCS) -focus="$$FOCUS"
+test-upstream-node: upstream-suite ## Compare NodeConformance unpatched, with the gate off and with it on (FOCUS, SKIP)
+	build/testbed/as-root.sh $(TESTBED)/bin/upstream.test -test.v -test.timeout=3h -suite=$(UPSTREAM_SUITE) -procs=$(UPSTREAM_PROCS) -focus="$$FOCUS" -skip="$$SKIP"

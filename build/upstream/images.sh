@@ -13,14 +13,31 @@ umask 022
 missing=()
 command -v curl >/dev/null || missing+=(curl)
 command -v nc.openbsd >/dev/null || missing+=(netcat-openbsd)
+command -v bzip2 >/dev/null || missing+=(bzip2)
 apt_install "${missing[@]}"
+
+# Upstream's image has busybox 1.37 as it is configured by default. The specs
+# need its nmeter and its shell's handling of variables, which Debian's build lacks.
+build_busybox() {
+	say "Building busybox from Debian's source"
+	local source=$work/busybox.tar.bz2 dir=$work/busybox-1.37.0
+	curl -fsSL -o "$source" http://deb.debian.org/debian/pool/main/b/busybox/busybox_1.37.0.orig.tar.bz2
+	sha256sum --check --quiet <<<"3311dff32e746499f4df0d5df04d7eb396382d7e108bb9250e7b519b837043a4  $source"
+	tar -xf "$source" -C "$work"
+	# tc does not compile against recent kernel headers.
+	(cd "$dir" && unset MAKEFLAGS && make defconfig && sed -i -e 's/^# CONFIG_STATIC is not set/CONFIG_STATIC=y/' -e 's/^CONFIG_TC=y/# CONFIG_TC is not set/' .config &&
+		make -j"$(nproc)" busybox) &>"$work/log" || die "Could not build busybox: $(tail "$work/log")"
+	install "$dir/busybox" "$programs"
+	rm -rf "${work:?}"/*
+}
+[[ -x $programs/busybox ]] || build_busybox
 
 # base starts the root file system of the image $1 as a copy of busybox's.
 base() {
 	root=$work/$1
 	mkdir -p "$root"/{bin,etc,home,root,tmp,usr/bin,usr/sbin,var}
 	chmod 1777 "$root/tmp"
-	add_busybox "$root"
+	PATH=$programs:$PATH add_busybox "$root"
 	printf '%s\n' root:x:0:0:root:/root:/bin/sh nobody:x:65534:65534:nobody:/home:/bin/false >"$root/etc/passwd"
 	printf '%s\n' root:x:0: nobody:x:65534: >"$root/etc/group"
 }

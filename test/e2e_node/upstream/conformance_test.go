@@ -23,6 +23,9 @@ func TestNodeConformance(t *testing.T) {
 	if *focus != "" {
 		flags = append(flags, "--focus="+*focus)
 	}
+	if *leaveOut != "" {
+		flags = append(flags, "--skip="+*leaveOut)
+	}
 	for _, skip := range skips {
 		flags = append(flags, "--skip="+skip.specs.String())
 	}
@@ -91,5 +94,5 @@ func skipReason(spec types.SpecReport) string {
 			return skip.reason
 		}
 	}
-	return "not in focus"
+	return "by -focus or -skip"
 }

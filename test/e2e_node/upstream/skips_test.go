@@ -11,4 +11,5 @@ var skips = []struct {
 	specs  *regexp.Regexp
 }{
 	{"restarts the kubelet or the runtime through systemd", regexp.MustCompile(`\[Serial\]`)},
+	{"expects a negative oom_score_adj, which the testbed's containerd does not set", regexp.MustCompile(`PLR guaranteed qos .*(cpu|mem) restart`)},
 }

@@ -21,6 +21,7 @@ var (
 	suiteDir = flag.String("suite", "", "the folder with upstream's programs and image layers")
 	procs    = flag.Int("procs", 12, "how many specs run at once")
 	focus    = flag.String("focus", "", "a regular expression that picks specs by name")
+	leaveOut = flag.String("skip", "", "a regular expression that leaves out more specs by name")
 )
 
 // setup is a kubelet to run upstream's suite against.
@@ -45,8 +46,9 @@ func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 	defer func() { require.NoError(t, n.Close()) }()
 
 	command := append([]string{"--no-color", "--silence-skips", "--timeout=1h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
+	// The suite runs the kubelet that is in its own folder.
 	command = append(command, programDir+"/e2e_node.test", "--",
-		"--k8s-bin-dir="+programDir, "--report-dir="+reportDir, "--prepull-images=false",
+		"--report-dir="+reportDir, "--prepull-images=false",
 		"--system-spec-file=/etc/system-spec.json", "--kubelet-config-file=/etc/kubelet.json",
 		"--container-runtime-endpoint=unix://"+testbed.RuntimeSocket)
 	if s.gate {
