@@ -6,7 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"google.golang.org/grpc/connectivity"
 	"k8s.io/klog/v2"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
@@ -14,6 +13,13 @@ import (
 
 // minLifetime keeps a plugin that drops every connection from being redialled in a tight loop.
 const minLifetime = 100 * time.Millisecond
+
+// gRPC's connection states go by name here, because Kubernetes 1.36 does not
+// import the package that has their constants.
+const (
+	stateReady    = "READY"
+	stateShutdown = "SHUTDOWN"
+)
 
 // Store holds the connected endpoints, by resource and socket.
 type Store struct {
@@ -94,9 +100,11 @@ func without(endpoints []*Endpoint, socket string) []*Endpoint {
 func (s *Store) watch(ctx context.Context, e *Endpoint) {
 	for e != nil {
 		connected := time.Now()
-		e.conn.WaitForStateChange(ctx, connectivity.Ready)
+		if current := e.conn.GetState(); current.String() == stateReady {
+			e.conn.WaitForStateChange(ctx, current)
+		}
 		var successor *Endpoint
-		if e.conn.GetState() != connectivity.Shutdown && ctx.Err() == nil {
+		if e.conn.GetState().String() != stateShutdown && ctx.Err() == nil {
 			time.Sleep(minLifetime - time.Since(connected))
 			var err error
 			if successor, err = s.connect(ctx, e.Registration); err != nil {
