@@ -142,9 +142,11 @@ func alreadyHeld(plugin Plugin, request Request, state *State) (nodes []int, hel
 	if request.WholePod {
 		parts = nil
 		for _, container := range request.Pod {
-			if quantity, requested := container.Requests[request.Resource]; requested {
-				part := request
-				part.Container.Name, part.Container.Type, part.Quantity, part.WholePod = container.Name, container.Type, quantity, false
+			quantity, requested := container.Requests[request.Resource]
+			part := request
+			part.Container.Name, part.Container.Type, part.Quantity, part.WholePod = container.Name, container.Type, quantity, false
+			// A container that requests zero may never be asked about.
+			if _, granted := state.Grant(plugin.Resource, part.Container); requested && (quantity > 0 || granted) {
 				parts = append(parts, part)
 			}
 		}
