@@ -55,6 +55,9 @@ tree_go() {
 # changes is git diff in the patched tree.
 changes() { plain_git -C "$tree" diff "$@"; }
 
+# tree_edits lists the files that differ from the series, but for those that Go keeps up by itself.
+tree_edits() { changes --name-only HEAD -- ':!go.mod' ':!go.sum'; }
+
 # typecheck runs upstream's checker, which works from source and so needs no build for each platform.
 typecheck() { tree_go go run ./test/typecheck "$@" || die "the series does not type-check on Kubernetes $release"; }
 

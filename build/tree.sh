@@ -37,7 +37,7 @@ unpack() {
 unpacked || unpack
 
 digest=$(cat "$series_dir"/*.patch | sha256sum)
-[[ $(cat "$tree.applied" 2>/dev/null) != "$digest" ]] || exit 0
+[[ $(cat "$tree.applied" 2>/dev/null) != "$digest" || -n $(tree_edits) ]] || exit 0
 rm -rf "$tree.applied" "$tree/.git/rebase-apply"
 plain_git -C "$tree" checkout -qf --detach upstream
 for patch in "$series_dir"/*.patch; do

@@ -8,9 +8,9 @@ use_tree
 
 typecheck -platform windows/amd64,linux/ppc64le,linux/s390x -skip-test ./cmd/kubelet
 
+# Whatever this changes, the next use of the tree puts back.
 "$root/build/regenerate.sh" "$tree"
-stale=$(changes --name-only -- ':!go.mod' ':!go.sum')
-plain_git -C "$tree" checkout -q -- . ':!go.mod' ':!go.sum'
+stale=$(tree_edits)
 [[ -z $stale ]] || die "patches/$generated_patch is out of date for Kubernetes $release:
 $stale
 Next: run 'make patch-open patch-save K8S=$release'."

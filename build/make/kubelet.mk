@@ -1,6 +1,6 @@
 # A minor that has a folder in patches/, or one of its releases, such as v1.37.1.
 export K8S ?= 1.37
-RELEASE = $(shell source build/lib.sh && echo $$release)
+RELEASE = $(shell K8S='$(K8S)'; source build/lib.sh && echo $$release)
 MINORS := $(notdir $(wildcard patches/1.*))
 
 .PHONY: kubelet

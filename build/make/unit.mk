@@ -12,7 +12,8 @@ test: test-unit test-node ## Run the unit tests and the node specs
 # packages that have no tests, which go test would compile too.
 .PHONY: test-unit
 test-unit: testbed-system ## Run the unit tests with the race detector
-	CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/property) $(SDK)/...
+	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/property); \
+		CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$packages $(SDK)/...
 	go test -vet=off ./test/property
 	go -C build/tools/dist test -vet=off .
 

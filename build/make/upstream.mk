@@ -1,6 +1,6 @@
 UPSTREAM_SUITE = $(TESTBED)/upstream/$(RELEASE)
-# Upstream's specs wait even more than ours.
-UPSTREAM_PROCS ?= 12
+# On each of the three kubelets, which run side by side.
+UPSTREAM_PROCS ?= 8
 SKIP ?=
 export SKIP
 
@@ -19,4 +19,4 @@ upstream-suite: testbed kubelet programs $(TESTBED)/bin/ginkgo
 
 .PHONY: test-upstream-node
 test-upstream-node: upstream-suite ## Compare NodeConformance unpatched, with the gate off and with it on (FOCUS, SKIP)
-	build/testbed/as-root.sh $(TESTBED)/bin/upstream.test -test.v -test.timeout=3h -suite=$(UPSTREAM_SUITE) -procs=$(UPSTREAM_PROCS) -focus="$$FOCUS" -skip="$$SKIP"
+	build/testbed/as-root.sh $(TESTBED)/bin/upstream.test -test.v -test.timeout=6h -test.parallel=6 -suite=$(UPSTREAM_SUITE) -procs=$(UPSTREAM_PROCS) -focus="$$FOCUS" -skip="$$SKIP"

@@ -56,6 +56,22 @@ add_program "$(command -v bash)" "$root" bin/bash
 echo user-defined-in-image:x:1000:1000::/home:/bin/sh >>"$root/etc/passwd"
 printf '%s\n' user-defined-in-image:x:1000: group-defined-in-image:x:50000:user-defined-in-image >>"$root/etc/group"
 
+base glibc-dns-testing
+rm "$root/bin/hostname"
+add_program "$(command -v hostname)" "$root" bin/hostname
+
+base nginx
+if [[ ! -x $programs/nginx ]]; then
+	# Installing the package would start a server on the host.
+	download=$(mktemp -d -p "$work")
+	(cd "$download" && apt-get download -q -o APT::Sandbox::User="$(id -un)" nginx && dpkg-deb --extract nginx_*.deb .)
+	install "$download/usr/sbin/nginx" "$programs"
+	rm -rf "$download"
+fi
+add_program "$programs/nginx" "$root" usr/sbin/nginx
+mkdir -p "$root"/{etc/nginx,run,var/lib/nginx,var/log/nginx}
+echo 'daemon off; user nobody nobody; events {} http { server { listen 80; return 200; } }' >"$root/etc/nginx/nginx.conf"
+
 base nonewprivs
 install -m 4755 "$programs/nnp" "$root/bin"
 

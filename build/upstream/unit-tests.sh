@@ -8,3 +8,6 @@ mapfile -t packages < <(changes --name-only upstream HEAD -- '*.go' ':!test' | x
 	sed -e 's#^staging/src/##;t' -e 's#^#./#')
 # The configuration's round trips and fixtures are in packages that we do not edit.
 tree_go go test -vet=off -ldflags '-s -w' "${packages[@]}" ./pkg/kubelet/apis/config/...
+
+echo "Type-checking upstream's node suite, with the spec that the series adds"
+typecheck -platform linux/amd64 ./test/e2e_node

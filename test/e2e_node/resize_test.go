@@ -84,6 +84,24 @@ var _ = Describe("Resizing a pinned pod", func() {
 		Expect(plugin.Holdings(ctx)).To(held(0.5))
 	})
 
+	// The kubelet goes on retrying it, and 1.35 does not say that the pod is not a new one.
+	It("is given nothing once it has finished with a resize pending", func(ctx context.Context) {
+		n.DeletePods(ctx, pod)
+		job := framework.PodOf("job", framework.Script(framework.Main, "until [ -e /tmp/done ]; do sleep 1; done", "cpu=500m", "memory=64Mi"))
+		job.Spec.RestartPolicy = v1.RestartPolicyNever
+		job = n.RunPod(ctx, job)
+		n.RunPod(ctx, framework.Pod("neighbour", "cpu=100m"))
+		resizeMain(ctx, n, job, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, job)).Should(HavePrefix("Deferred"))
+
+		framework.Must(mainOf(ctx, n, job).Exec(ctx, "touch", "/tmp/done"))
+		Eventually(ctx, plugin.Calls(scripted.RemovePod, job)).ShouldNot(BeEmpty())
+		released := framework.Must(plugin.Calls(scripted.RemovePod, job)(ctx))[0].Time
+		for _, method := range []string{scripted.GetHints, scripted.Allocate} {
+			Consistently(ctx, plugin.Calls(method, job)).ShouldNot(ContainElement(HaveField("Time", BeTemporally(">", released))))
+		}
+	})
+
 	It("undoes one plugin's grant when another refuses", func(ctx context.Context) {
 		memory := n.StartPlugin(ctx, scripted.Script{Resource: "memory"})
 		Eventually(ctx, memory.Holders).Should(ConsistOf("resized/main"))

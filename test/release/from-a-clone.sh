@@ -21,7 +21,7 @@ awk '/^```$/ && code { exit } code; /^```go$/ { code = 1 }' "$root/docs/plugin-t
 	go get "$module/staging/resourceplugin@$commit"
 	go build -mod=mod -o scratch .
 	! grep -F k8s.io/kubernetes go.sum || die "the SDK brings in k8s.io/kubernetes"
-	./scratch -help 2>&1 | grep -q -- -disks || die "the tutorial plugin does not start"
+	./scratch -help 2>&1 | grep -- -disks >/dev/null || die "the tutorial plugin does not start"
 )
 
 echo "==> A clone builds the same release files"

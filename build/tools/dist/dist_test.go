@@ -49,7 +49,7 @@ func TestLicences(t *testing.T) {
 	if want := []string{"LICENSE.md", "NOTICE", "forked/COPYING"}; err != nil || !slices.Equal(files, want) {
 		t.Errorf("got %v and %v, want %v", files, err, want)
 	}
-	err = s.copyLicences(t.TempDir(), []module.Version{{Path: "example.com/bare", Version: "v1.0.0"}})
+	err = s.copyLicences(build{stage: t.TempDir()}, []module.Version{{Path: "example.com/bare", Version: "v1.0.0"}})
 	if err == nil || !strings.Contains(err.Error(), "example.com/bare@v1.0.0 has no licence file") {
 		t.Errorf("a module with no licence gave %v", err)
 	}

@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
+	"time"
 
 	"golang.org/x/mod/module"
 )
@@ -21,8 +23,8 @@ type sources struct {
 	moduleCache, goroot string
 }
 
-// copyLicences puts each module's licences and notices in stage/licences/<module>@<version>.
-func (s sources) copyLicences(stage string, modules []module.Version) error {
+// copyLicences puts each module's licences and notices in the stage's licences/<module>@<version>.
+func (s sources) copyLicences(b build, modules []module.Version) error {
 	for _, m := range modules {
 		dir, files, err := s.licences(m)
 		if err != nil {
@@ -32,7 +34,7 @@ func (s sources) copyLicences(stage string, modules []module.Version) error {
 			return fmt.Errorf("%s has no licence file in %s, so it cannot be shipped", m, dir)
 		}
 		for _, file := range files {
-			if err := copyFile(filepath.Join(dir, file), filepath.Join(stage, "licences", m.String(), file)); err != nil {
+			if err := copyFile(filepath.Join(dir, file), filepath.Join(b.stage, "licences", m.String(), file), b.date); err != nil {
 				return err
 			}
 		}
@@ -68,7 +70,8 @@ func (s sources) licences(m module.Version) (dir string, files []string, err err
 	return dir, files, err
 }
 
-func copyFile(from, to string) error {
+// copyFile dates the copy, since the packagers take the times of a tree's files from the disk.
+func copyFile(from, to string, date time.Time) error {
 	data, err := os.ReadFile(from)
 	if err != nil {
 		return err
@@ -76,5 +79,5 @@ func copyFile(from, to string) error {
 	if err := os.MkdirAll(filepath.Dir(to), 0o755); err != nil {
 		return err
 	}
-	return os.WriteFile(to, data, 0o644)
+	return errors.Join(os.WriteFile(to, data, 0o644), os.Chtimes(to, date, date))
 }

@@ -56,7 +56,7 @@ func run(b build, sources sources, packages packaging) error {
 	if err != nil {
 		return err
 	}
-	if err := sources.copyLicences(b.stage, linkedModules(programs)); err != nil {
+	if err := sources.copyLicences(b, linkedModules(programs)); err != nil {
 		return err
 	}
 	if err := b.writeSBOM(programs); err != nil {

@@ -54,7 +54,7 @@ func (p packaging) describe(b build, programs []program) *nfpm.Info {
 	contents := files.Contents{
 		{Type: files.TypeDir, Destination: kubeletDir},
 		{Type: files.TypeDir, Destination: dataDir},
-		{Type: files.TypeTree, Source: filepath.Join(b.stage, "licences"), Destination: dataDir + "/licences", FileInfo: &files.ContentFileInfo{MTime: b.date}},
+		{Type: files.TypeTree, Source: filepath.Join(b.stage, "licences"), Destination: dataDir + "/licences"},
 		file("systemd/20-resource-plugins.conf", dropInDir, 0o644),
 		file("LICENSE", dataDir, 0o644),
 		file("kubelet-config.yaml", dataDir, 0o644),

@@ -20,11 +20,13 @@ var localImages = map[string]struct {
 	layer    string
 	settings map[string]any
 }{
-	"agnhost":    {"agnhost", map[string]any{"Entrypoint": []string{"/agnhost"}, "Cmd": []string{"pause"}}},
-	"busybox":    {"busybox", map[string]any{"Cmd": []string{"sh"}}},
-	"nonewprivs": {"nonewprivs", map[string]any{"Cmd": []string{"nnp"}}},
-	"nonroot":    {"busybox", map[string]any{"Cmd": []string{"sh"}, "User": "1234"}},
-	"pause":      {"pause", map[string]any{"Entrypoint": []string{"/pause"}, "User": "65535:65535"}},
+	"agnhost":           {"agnhost", map[string]any{"Entrypoint": []string{"/agnhost"}, "Cmd": []string{"pause"}}},
+	"busybox":           {"busybox", map[string]any{"Cmd": []string{"sh"}}},
+	"glibc-dns-testing": {"glibc-dns-testing", map[string]any{"Cmd": []string{"sh"}}},
+	"nginx":             {"nginx", map[string]any{"Cmd": []string{"nginx"}}},
+	"nonewprivs":        {"nonewprivs", map[string]any{"Cmd": []string{"nnp"}}},
+	"nonroot":           {"busybox", map[string]any{"Cmd": []string{"sh"}, "User": "1234"}},
+	"pause":             {"pause", map[string]any{"Entrypoint": []string{"/pause"}, "User": "65535:65535"}},
 }
 
 // importImages imports the local images under the names and tags that the suite asks for.
@@ -35,6 +37,10 @@ func importImages(t *testing.T, n *testbed.Node) {
 	imported := map[string]bool{}
 	for name := range strings.FieldsSeq(listing) {
 		repository, _, _ := strings.Cut(path.Base(name), ":")
+		if repository == "jessie-dnsutils" {
+			// Its name in 1.35.
+			repository = "glibc-dns-testing"
+		}
 		image, local := localImages[repository]
 		// The copies in other registries are there to test credentials.
 		if !local || !strings.HasPrefix(name, "registry.k8s.io/") {

@@ -2,7 +2,10 @@
 
 package upstream
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
 // skips are the NodeConformance specs that the testbed cannot serve with any
 // kubelet. Left in, most would take minutes to fail.
@@ -10,6 +13,18 @@ var skips = []struct {
 	reason string
 	specs  *regexp.Regexp
 }{
-	{"restarts the kubelet or the runtime through systemd", regexp.MustCompile(`\[Serial\]`)},
-	{"expects a negative oom_score_adj, which the testbed's containerd does not set", regexp.MustCompile(`PLR guaranteed qos .*(cpu|mem) restart`)},
+	{"restarts the kubelet or the runtime through systemd", anyOf(
+		`CPU Manager `, `Device Plugin .*\[Serial\]`, `ImageGarbageCollect `, `OOMKiller `, `SRIOV devices`,
+		`A node running restartable init containers reboots`, `kubelet restarts`, `container runtime is temporarily down`,
+		`when config is updated`, `should reload certificates from disk`,
+	)},
+	{"pulls from a registry", anyOf(`when running a container with a new image`)},
+	{"needs an NFS server's image", anyOf(`volume failing to unmount`)},
+	{"expects a negative oom_score_adj, which the testbed's containerd does not set", anyOf(`PLR guaranteed qos .*(cpu|mem) restart`)},
 }
+
+// lengthy specs wait for up to half an hour, or run one after another. They get
+// a node of their own, so that they start at once and not when their turn comes.
+var lengthy = anyOf(`should cap back-off`, `back-off timer reset`, `\[Serial\]`)
+
+func anyOf(patterns ...string) *regexp.Regexp { return regexp.MustCompile(strings.Join(patterns, "|")) }

@@ -19,7 +19,7 @@ import (
 
 var (
 	suiteDir = flag.String("suite", "", "the folder with upstream's programs and image layers")
-	procs    = flag.Int("procs", 12, "how many specs run at once")
+	procs    = flag.Int("procs", 8, "how many specs run at once on each kubelet")
 	focus    = flag.String("focus", "", "a regular expression that picks specs by name")
 	leaveOut = flag.String("skip", "", "a regular expression that leaves out more specs by name")
 )
@@ -43,9 +43,8 @@ const (
 func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 	t.Helper()
 	n := s.startNode(t)
-	defer func() { require.NoError(t, n.Close()) }()
 
-	command := append([]string{"--no-color", "--silence-skips", "--timeout=1h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
+	command := append([]string{"--no-color", "--silence-skips", "--timeout=3h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
 	// The suite runs the kubelet that is in its own folder.
 	command = append(command, programDir+"/e2e_node.test", "--",
 		"--report-dir="+reportDir, "--prepull-images=false",
@@ -54,7 +53,7 @@ func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 	if s.gate {
 		command = append(command, "--feature-gates="+testbed.FeatureGate+"=true")
 	}
-	t.Logf("Running %s; the logs are in %s", s.name, n.LogDir)
+	t.Log("The logs are in", n.LogDir)
 	ginkgo, err := n.StartProgram(t.Context(), "ginkgo", command...)
 	require.NoError(t, err)
 	_, err = ginkgo.Wait(t.Context())
@@ -77,7 +76,7 @@ func (s setup) startNode(t *testing.T) *testbed.Node {
 	require.NoError(t, err)
 	options := testbed.Options{
 		DeferKubelet: true,
-		LogDir:       filepath.Join(output, "testbed/logs", "upstream-"+strings.ReplaceAll(s.name, " ", "-")),
+		LogDir:       filepath.Join(output, "testbed/logs/upstream", t.Name()),
 		Programs: map[string]string{
 			"ginkgo":        filepath.Join(output, "testbed/bin/ginkgo"),
 			"e2e_node.test": filepath.Join(*suiteDir, "programs/e2e_node.test"),
@@ -89,7 +88,7 @@ func (s setup) startNode(t *testing.T) *testbed.Node {
 	require.NoError(t, os.RemoveAll(options.LogDir))
 	n, err := testbed.Start(t.Context(), options)
 	require.NoError(t, err)
-	t.Cleanup(func() { _ = n.Close() })
+	t.Cleanup(func() { require.NoError(t, n.Close()) })
 	n.StopAPIServer()
 
 	importImages(t, n)

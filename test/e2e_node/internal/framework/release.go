@@ -12,6 +12,6 @@ import (
 // is of a Kubernetes minor such as "1.36" or a later one.
 func (n *Node) KubeletAtLeast(ctx context.Context, minor string) bool {
 	ginkgo.GinkgoHelper()
-	built := strings.TrimPrefix(Must(n.Run(ctx, "kubelet", "--version")), "Kubernetes ")
+	built := strings.TrimPrefix(strings.TrimSpace(Must(n.Run(ctx, "kubelet", "--version"))), "Kubernetes ")
 	return Must(version.ParseGeneric(built)).AtLeast(version.MustParseGeneric(minor))
 }
