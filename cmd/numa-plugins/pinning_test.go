@@ -129,16 +129,6 @@ func TestPodScopeFindsRoomForAllContainers(t *testing.T) {
 	require.Equal(t, "6-7 on 1 quota -1", n.where("a/side"))
 }
 
-func TestAPodThatFillsItsNodeIsAdmittedAgainDespiteARequestOfZero(t *testing.T) {
-	everyWay(t, func(t *testing.T, n *node) {
-		p := n.run(guaranteed("a", requests{"cpu": 1, "memory": gi, hugePages: 0}).
-			with("side", api.ContainerType_SIDECAR, requests{"cpu": 2, "memory": gi, hugePages: 2 << 20}))
-		before := n.poll()
-		n.run(p)
-		require.Equal(t, before, n.poll())
-	})
-}
-
 func TestResize(t *testing.T) {
 	everyWay(t, func(t *testing.T, n *node) {
 		p := n.run(guaranteed("a", requests{"cpu": 2, "memory": gi}))

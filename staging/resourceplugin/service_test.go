@@ -232,7 +232,8 @@ func TestPodScopeHintsReuseThePodsGrants(t *testing.T) {
 	_, err := i.Allocate(t.Context(), sidecar)
 	require.NoError(t, err)
 	pod, err := proto.Marshal(&extension.PodRequests{PodScope: true, Containers: []*extension.ContainerRequests{
-		{Name: "main", Requests: map[string]float64{slots: 3}}, {Name: "sidecar", Requests: map[string]float64{slots: 1}}, {Name: "idle"},
+		{Name: "main", Requests: map[string]float64{slots: 3}}, {Name: "sidecar", Requests: map[string]float64{slots: 1}},
+		{Name: "idle"}, {Name: "zero", Requests: map[string]float64{slots: 0}},
 	}})
 	require.NoError(t, err)
 	hinted := func() (sets [][]uint64) {
