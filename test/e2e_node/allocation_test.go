@@ -64,7 +64,7 @@ var _ = Describe("A plugin's allocation", func() {
 		pod := n.CreatePod(ctx, framework.Pod("prepared", oneCore))
 		Eventually(ctx, asks.Calls(scripted.PreStart, pod)).Should(ConsistOf(HaveField("Container", framework.Main)))
 		Consistently(ctx, n.Phase(pod)).Should(Equal(v1.PodPending))
-		Expect(n.Container(ctx, pod.UID, framework.Main)).Error().To(HaveOccurred())
+		Expect(n.Container(ctx, pod.UID, framework.Main)).Error().To(MatchError(ContainSubstring("0 running containers")))
 		asks.SetFaults(ctx)
 		n.WaitRunning(ctx, pod)
 	})

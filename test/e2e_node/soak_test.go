@@ -174,7 +174,7 @@ func (s *soak) checkSafety(ctx context.Context) {
 		}
 		env, envErr := container.Env(ctx)
 		cpus, cpusErr := container.CPUs(ctx)
-		// A process that is ending has no environment.
+		// A process that has begun to end since has no environment.
 		if envErr != nil || cpusErr != nil || env["PATH"] == "" {
 			continue
 		}

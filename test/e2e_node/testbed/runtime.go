@@ -104,7 +104,17 @@ func (n *Node) Container(ctx context.Context, pod types.UID, name string) (*Cont
 	if info.PID == 0 {
 		return nil, fmt.Errorf("container %s of pod %s has just stopped", name, pod)
 	}
-	return &Container{ID: found.Id, PID: info.PID, Annotations: found.Annotations, node: n}, nil
+	container := &Container{ID: found.Id, PID: info.PID, Annotations: found.Annotations, node: n}
+	// The runtime reports a container as running just before runc's helper
+	// becomes its command. In between, the process has no environment at all.
+	env, err := container.Env(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, helper := env["_LIBCONTAINER_INITPIPE"]; helper || len(env) == 0 {
+		return nil, fmt.Errorf("container %s of pod %s is not running its command", name, pod)
+	}
+	return container, nil
 }
 
 // ReadFile reads a file as the container sees it, without space around it. The
