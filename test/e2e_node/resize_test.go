@@ -131,6 +131,30 @@ var _ = Describe("Resizing a pinned pod", func() {
 		Consistently(ctx, size).Should(Equal("CPUs 0-1, quota -1"))
 		Expect(container.PodLimits(ctx)).To(HaveField("CPUQuota", BeEquivalentTo(testbed.Unlimited)))
 	})
+
+	It("reports the pod's own CPU request, whatever shares a plugin sets", func(ctx context.Context) {
+		reported := func(ctx context.Context) (string, error) {
+			current, err := n.GetPod(ctx, pod)
+			if err != nil {
+				return "", err
+			}
+			return current.Status.ContainerStatuses[0].Resources.Requests.Cpu().String(), nil
+		}
+		before := framework.Must(container.Limits(ctx))
+		// Read as a request, this is more than any test node has.
+		setCgroupValues(ctx, plugin, api.PropertyCPUShares, "262144")
+		Eventually(ctx, container.Limits).ShouldNot(Equal(before))
+		resizeMain(ctx, n, pod, "cpu=600m", "memory=64Mi")
+		Eventually(ctx, reported).Should(Equal("600m"))
+
+		By("admitting it again, and another pod, after a kubelet restart")
+		unchanged := rememberMain(ctx, n, pod)
+		n.RestartKubelet(ctx)
+		plugin.WaitServing(ctx)
+		n.RunPod(ctx, framework.Pod("neighbour", "cpu=100m"))
+		Consistently(ctx, reported).Should(Equal("600m"))
+		unchanged(Default, ctx)
+	})
 })
 
 func resizeMain(ctx context.Context, n *framework.Node, pod *v1.Pod, resources ...string) {

@@ -151,6 +151,12 @@ func (m *Manager) LiftsQuota(uid types.UID) bool {
 	return false
 }
 
+// SetsCPUShares reports whether a container's CPU shares are a plugin's, and so
+// say nothing about its request. It can be called before Start.
+func (m *Manager) SetsCPUShares(uid types.UID, container string) bool {
+	return m.valuesOf(enforcer.Key{Pod: uid, Container: container}, anyGrant)[pluginapi.PropertyCPUShares] != ""
+}
+
 func anyGrant(*grant) bool { return true }
 
 func (m *Manager) valuesOf(key enforcer.Key, include func(*grant) bool) cgroup.Values {
