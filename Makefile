@@ -10,7 +10,7 @@ BIN := $(OUTPUT)/bin
 
 # Go's build cache is only shared between builds that agree on these.
 export CGO_ENABLED := 0
-export GOFLAGS := -trimpath -buildvcs=false
+export GOFLAGS := $(strip -trimpath -buildvcs=false $(EXTRA_GOFLAGS))
 export GOWORK := off
 
 include $(sort $(wildcard build/make/*.mk))
