@@ -32,6 +32,12 @@ pack() {
 		gzip -n >"$work/out/$1.tar.gz"
 }
 
+# checksum lists every file below the folder $1 in a SHA256SUMS there.
+checksum() {
+	(cd "$1" && find . -type f -printf '%P\n' | sort | xargs -d '\n' sha256sum >"$work/sums")
+	mv "$work/sums" "$1/SHA256SUMS"
+}
+
 use_tree
 go -C "$root/build/tools/dist" build -o "$work/dist" .
 for arch in "${arches[@]}"; do
@@ -48,14 +54,12 @@ for arch in "${arches[@]}"; do
 		-package-release "$package_release" -epoch "$epoch" -reload-script "$root/deploy/systemd/reload.sh" \
 		-module-cache "$(go env GOMODCACHE)" -goroot "$(go env GOROOT)"
 	cp "$stage/sbom.cdx.json" "$work/out/$folder.cdx.json"
-	(cd "$stage" && find . -type f -printf '%P\n' | sort | xargs -d '\n' sha256sum >"$work/sums")
-	mv "$work/sums" "$stage/SHA256SUMS"
+	checksum "$stage"
 	pack "$folder"
 done
 cp -r "$series_dir" "$work/$name-series"
 pack "$name-series"
-(cd "$work/out" && sha256sum -- * >"$work/sums")
-mv "$work/sums" "$work/out/SHA256SUMS"
+checksum "$work/out"
 
 rm -rf "$dist"
 mv "$work/out" "$dist"

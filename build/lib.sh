@@ -63,11 +63,10 @@ typecheck() { tree_go go run ./test/typecheck "$@" || die "the series does not t
 
 # use_tree applies the series, and keeps other scripts out of the tree until this one ends.
 use_tree() {
-	if [[ ${locked_tree:-} != "$tree" ]]; then
-		mkdir -p "$(dirname "$tree")"
-		exec 9>"$tree.lock"
-		flock 9
-		export locked_tree=$tree
-	fi
-	"$root/build/tree.sh"
+	[[ ${locked_tree:-} != "$tree" ]] || return 0
+	mkdir -p "$(dirname "$tree")"
+	exec 9>"$tree.lock"
+	flock 9
+	"$root/build/tree.sh" || return
+	export locked_tree=$tree
 }

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
-# The slower checks of a release's series: other platforms, generated files and
-# lint. $1 is golangci-lint.
+# The checks of verify-series.sh, and the slower ones: other platforms, generated
+# files and lint. $1 is golangci-lint.
 
 source "$(dirname "$0")/lib.sh"
 
 use_tree
 
-typecheck -platform windows/amd64,linux/ppc64le,linux/s390x -skip-test ./cmd/kubelet
+# The lint below compiles for this machine's platform.
+"$root/build/verify-series.sh" windows/amd64,linux/ppc64le,linux/s390x
 
 # Whatever this changes, the next use of the tree puts back.
 "$root/build/regenerate.sh" "$tree"

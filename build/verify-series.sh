@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Checks, without compiling a kubelet, that a release's series applies, stays
-# small, and has only code that upstream's checkout can build.
+# small, and has only code that upstream's checkout can build for the platforms in $1.
 
 source "$(dirname "$0")/lib.sh"
 
@@ -28,4 +28,4 @@ our_imports=$(changes upstream HEAD -- '*.go' | sed -nE "s#^\+$import_line#\3#p"
 missing=$(comm -23 <(echo "$our_imports") <(echo "$upstream_imports"))
 [[ -z $missing ]] || die "the patches import packages that upstream's own code does not: $missing"
 
-typecheck -platform linux/amd64 -skip-test ./cmd/kubelet
+typecheck -platform "${1:-linux/amd64}" -skip-test ./cmd/kubelet

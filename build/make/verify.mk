@@ -23,7 +23,7 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint on every module
 	cd $(PRE2) && mv pre2.mod go.mod && mv pre2.sum go.sum && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
 
 .PHONY: verify-patches
-verify-patches: $(GOLANGCI_LINT) verify-series ## Check one release's series in full: lint, generated files and four platforms too
+verify-patches: $(GOLANGCI_LINT) ## Check one release's series in full: lint, generated files and four platforms too
 	@build/verify-patches.sh $(GOLANGCI_LINT)
 
 .PHONY: verify-series

@@ -15,11 +15,12 @@ tree_go go build -ldflags "$ldflags" -o "$out/agnhost" ./test/images/agnhost
 tree_go go build -ldflags "$ldflags" -o "$out/nnp" ./test/images/nonewprivs
 gcc -static -Os -o "$out/pause" "$tree/build/pause/linux/pause.c"
 
-echo "==> Building the unpatched kubelet"
 # The project's own module shares most of this build with the API server's.
 if [[ $(go -C "$root" list -m -f '{{.Version}}' k8s.io/kubernetes) == "$release" ]]; then
-	go -C "$root" build -ldflags "$ldflags" -o "$out/kubelet-unpatched" k8s.io/kubernetes/cmd/kubelet
+	make -C "$root" --no-print-directory testbed-unpatched
+	cp "$output/testbed/programs/kubelet-unpatched" "$out"
 else
+	echo "==> Building the unpatched kubelet"
 	unpatched=$(mktemp -d)
 	trap 'rm -rf "$unpatched"' EXIT
 	plain_git -C "$tree" archive upstream | tar -xC "$unpatched"

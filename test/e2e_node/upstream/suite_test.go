@@ -14,6 +14,7 @@ import (
 	"github.com/onsi/ginkgo/v2/types"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/agent"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
@@ -32,10 +33,7 @@ type setup struct {
 	bundledPlugins bool
 }
 
-const (
-	programDir = "/usr/local/bin"
-	reportDir  = "/var/log/e2e"
-)
+const reportDir = "/var/log/e2e"
 
 // run runs the specs that Ginkgo's flags pick on a fresh node, where the suite
 // starts an API server and the kubelet by itself. It returns a report for every
@@ -46,7 +44,7 @@ func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 
 	command := append([]string{"--no-color", "--silence-skips", "--timeout=3h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
 	// The suite runs the kubelet that is in its own folder.
-	command = append(command, programDir+"/e2e_node.test", "--",
+	command = append(command, agent.ProgramDir+"/e2e_node.test", "--",
 		"--report-dir="+reportDir, "--prepull-images=false",
 		"--system-spec-file=/etc/system-spec.json", "--kubelet-config-file=/etc/kubelet.json",
 		"--container-runtime-endpoint=unix://"+testbed.RuntimeSocket)
