@@ -83,18 +83,21 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	plugins, err := newPlugins(o)
-	if err != nil {
-		return err
-	}
-	if o.check {
-		return printZones(stdout, plugins)
-	}
 	level := slog.LevelInfo
 	if o.verbose {
 		level = slog.LevelDebug
 	}
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
+	plugins, err := newPlugins(o)
+	if errors.Is(err, nic.ErrUnusable) && !o.check {
+		// Stopping would also keep every pod that needs no NIC waiting for cpu and memory.
+		logger.Error("Serving without a NIC", "err", err)
+	} else if err != nil {
+		return err
+	}
+	if o.check {
+		return printZones(stdout, plugins)
+	}
 	server, err := resourceplugin.Start(ctx, resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger}, plugins...)
 	if err != nil {
 		return err

@@ -47,3 +47,22 @@ func TestCPUsAndNICShareANode(t *testing.T) {
 		require.ErrorContains(t, err, "no NIC has 1100 Mbit/s free: there is 200 on slow, 1000 on fast")
 	}
 }
+
+func TestANICKeepsItsLoadOnAnotherNode(t *testing.T) {
+	dir := t.TempDir()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "eth0"), 0o700))
+	on := func(node int) resourceplugin.Plugin {
+		plugin, err := nic.Plugin(twoNodes.Topology(), nic.Config{Interfaces: []nic.Interface{{Name: "eth0", SpeedMbps: 1000, NUMANode: &node}}}, dir)
+		require.NoError(t, err)
+		return plugin
+	}
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{}, on(0))
+	p := n.run(guaranteed("a", requests{nic.Resource: 900}))
+	n.restart(twoNodes.Topology(), cpupool.Config{}, on(1))
+	_, err := n.admit(guaranteed("b", requests{nic.Resource: 200}))
+	require.ErrorContains(t, err, "there is 100 on eth0")
+
+	sets, err := n.preferred(p, p.containers[0], nic.Resource, false)
+	require.NoError(t, err)
+	require.Equal(t, [][]uint64{{1}}, sets)
+}

@@ -194,6 +194,33 @@ func TestAGrantThatARebootSpoiledIsMadeAgain(t *testing.T) {
 	require.Equal(t, "2-3 on 0 quota -1", n.where("a/main"))
 }
 
+func TestAGrantFollowsItsCPUsToAnotherNode(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+	p := n.run(guaranteed("a", requests{"cpu": 4, "memory": gi}))
+	require.Equal(t, "4-7 on 1 quota -1", n.where("a/main"))
+	n.restart(machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology(), cpupool.Config{})
+	n.restricted = true
+	affinities, err := n.admit(p)
+	require.NoError(t, err)
+	require.Equal(t, []uint64{0}, affinities["main"])
+	require.Equal(t, "4-7 on 0 quota -1", n.where("a/main"))
+}
+
+func TestAShortfallOfMemorySpoilsOnlyTheGrantsThatDoNotFit(t *testing.T) {
+	topology := machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology()
+	third := float64(topology.Nodes[0].RegularMemory() / 3 / gi * gi)
+	n := newNode(t, topology, cpupool.Config{})
+	var pods []*pod
+	for _, uid := range []string{"a", "b", "c"} {
+		pods = append(pods, n.run(guaranteed(uid, requests{"cpu": 1, "memory": third})))
+	}
+	topology.Nodes[0].Memory -= topology.Nodes[0].RegularMemory() - 3*uint64(third) + 1<<20
+	n.restart(topology, cpupool.Config{})
+	require.ErrorContains(t, n.allocate(pods[2], pods[2].containers[0], "memory", nil), "not enough")
+	n.run(pods[1])
+	n.run(pods[0])
+}
+
 func TestWholeCoresRefuseHalfACore(t *testing.T) {
 	n := newNode(t, machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 4, Threads: 2}.Topology(), cpupool.Config{WholeCores: true})
 	_, err := n.admit(guaranteed("a", requests{"cpu": 3}))

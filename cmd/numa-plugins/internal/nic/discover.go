@@ -1,6 +1,7 @@
 package nic
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,6 +11,10 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
+
+// ErrUnusable means that a listed NIC is missing or too slow. Either can pass, and
+// the plugin works all the same.
+var ErrUnusable = errors.New("a NIC has nothing to offer")
 
 // Config is the nic section of the configuration file.
 type Config struct {
@@ -35,16 +40,20 @@ type scanner struct {
 
 func (s scanner) validate() error {
 	for i, nic := range s.config.Interfaces {
-		key := fmt.Sprintf("nic.interfaces[%d]", i)
+		switch {
+		case slices.ContainsFunc(s.config.Interfaces[:i], func(other Interface) bool { return other.Name == nic.Name }):
+			return fmt.Errorf("nic.interfaces[%d].name: %q is listed twice", i, nic.Name)
+		case nic.NUMANode != nil && !slices.Contains(s.nodes, *nic.NUMANode):
+			return fmt.Errorf("nic.interfaces[%d].numaNode: the machine has no NUMA node %d", i, *nic.NUMANode)
+		}
+	}
+	// Last, since callers may go on after these.
+	for i, nic := range s.config.Interfaces {
 		switch {
 		case !slices.Contains(s.names(), nic.Name):
-			return fmt.Errorf("%s.name: %s has no interface %q; a plugin in a pod needs hostNetwork", key, s.dir, nic.Name)
-		case slices.ContainsFunc(s.config.Interfaces[:i], func(other Interface) bool { return other.Name == nic.Name }):
-			return fmt.Errorf("%s.name: %q is listed twice", key, nic.Name)
-		case nic.NUMANode != nil && !slices.Contains(s.nodes, *nic.NUMANode):
-			return fmt.Errorf("%s.numaNode: the machine has no NUMA node %d", key, *nic.NUMANode)
+			return fmt.Errorf("%w: nic.interfaces[%d].name: %s has no interface %q; a plugin in a pod needs hostNetwork", ErrUnusable, i, s.dir, nic.Name)
 		case s.speed(nic) > 0 && int(nic.ReservedMbps) > s.speed(nic):
-			return fmt.Errorf("%s.reservedMbps: %d is more than the speed of %s, %d", key, nic.ReservedMbps, nic.Name, s.speed(nic))
+			return fmt.Errorf("%w: nic.interfaces[%d].reservedMbps: %d is more than the speed of %s, %d", ErrUnusable, i, nic.ReservedMbps, nic.Name, s.speed(nic))
 		}
 	}
 	return nil
@@ -59,11 +68,11 @@ func (s scanner) names() []string {
 	return names
 }
 
-// zones returns the NICs whose speed is known, which a link that is down has not.
+// zones returns the NICs that are up and whose speed is known.
 func (s scanner) zones() []resourceplugin.Zone {
-	nics := s.config.Interfaces
+	nics, names := s.config.Interfaces, s.names()
 	if len(nics) == 0 {
-		for _, name := range s.names() {
+		for _, name := range names {
 			// A virtual function's bandwidth is part of its physical function's.
 			if s.has(name, "device") && !s.has(name, "device/physfn") {
 				nics = append(nics, Interface{Name: name})
@@ -72,7 +81,7 @@ func (s scanner) zones() []resourceplugin.Zone {
 	}
 	var zones []resourceplugin.Zone
 	for _, nic := range nics {
-		if speed := float64(s.speed(nic)); speed > 0 && s.has(nic.Name, ".") {
+		if speed := float64(s.speed(nic)); speed > 0 && slices.Contains(names, nic.Name) && !s.down(nic.Name) {
 			zones = append(zones, resourceplugin.Zone{
 				Location: resourceplugin.Location{Node: s.node(nic), Type: zoneType, Name: nic.Name},
 				Capacity: speed,
@@ -86,6 +95,12 @@ func (s scanner) zones() []resourceplugin.Zone {
 func (s scanner) has(name, file string) bool {
 	_, err := os.Stat(filepath.Join(s.dir, name, file))
 	return err == nil
+}
+
+// down is false for the state "unknown", in which many drivers leave a working link.
+func (s scanner) down(name string) bool {
+	state, _ := os.ReadFile(filepath.Join(s.dir, name, "operstate"))
+	return slices.Contains([]string{"down", "lowerlayerdown"}, strings.TrimSpace(string(state)))
 }
 
 func (s scanner) speed(nic Interface) int {

@@ -58,6 +58,8 @@ func TestSettingsOverrideSysfs(t *testing.T) {
 	}}}
 	require.NoError(t, s.validate())
 	require.Equal(t, []string{"veth1 on 1: 10000-0", "down on 0: 500-100"}, describe(s))
+	require.NoError(t, os.WriteFile(filepath.Join(s.dir, "down/operstate"), []byte("down\n"), 0o600))
+	require.Equal(t, []string{"veth1 on 1: 10000-0"}, describe(s))
 
 	for want, interfaces := range map[string][]Interface{
 		`has no interface "../net"`:        {{Name: "../net"}},
@@ -68,4 +70,15 @@ func TestSettingsOverrideSysfs(t *testing.T) {
 		s.config.Interfaces = interfaces
 		require.ErrorContains(t, s.validate(), want)
 	}
+}
+
+func TestAnUnusableNICLeavesTheOthers(t *testing.T) {
+	s := scanner{dir: sysfs(t), nodes: []int{0, 1}, config: Config{[]Interface{
+		{Name: "gone", SpeedMbps: 10}, {Name: "nowhere", ReservedMbps: 1000}, {Name: "eth0"},
+	}}}
+	require.ErrorIs(t, s.validate(), ErrUnusable)
+	require.Equal(t, []string{"nowhere on -1: 100-100", "eth0 on 0: 25000-0"}, describe(s))
+
+	s.config.Interfaces = append(s.config.Interfaces, Interface{Name: "eth0"})
+	require.ErrorContains(t, s.validate(), "listed twice")
 }

@@ -23,7 +23,8 @@ const (
 	zoneType = "NIC"
 )
 
-// Plugin returns the plugin for the NICs in dir, which is /sys/class/net.
+// Plugin returns the plugin for the NICs in dir, which is /sys/class/net. With
+// [ErrUnusable], the plugin is valid too.
 func Plugin(topology *machine.Topology, config Config, dir string) (resourceplugin.Plugin, error) {
 	s := scanner{dir: dir, config: config}
 	for _, node := range topology.Nodes {
@@ -32,11 +33,26 @@ func Plugin(topology *machine.Topology, config Config, dir string) (resourceplug
 	return resourceplugin.Plugin{Resource: Resource, Zones: s.zones, Hints: s.hints, Allocate: allocate, Keep: stillPresent}, s.validate()
 }
 
+// room is State.Free, less what was granted on a NIC while it was on another NUMA node.
+func room(request resourceplugin.Request, state *resourceplugin.State) []resourceplugin.Amount {
+	nics := state.Free(Resource, request)
+	for _, grant := range slices.DeleteFunc(state.Grants(Resource), request.Replaces) {
+		for _, held := range grant.Amounts {
+			for i, nic := range nics {
+				if nic.Name == held.Name && nic.Node != held.Node {
+					nics[i].Quantity = max(0, nic.Quantity-held.Quantity)
+				}
+			}
+		}
+	}
+	return nics
+}
+
 // withRoom returns the NICs that can take the whole request: it is never split.
 func withRoom(request resourceplugin.Request, state *resourceplugin.State) ([]resourceplugin.Amount, error) {
 	var fitting []resourceplugin.Amount
 	var free []string
-	for _, nic := range state.Free(Resource, request) {
+	for _, nic := range room(request, state) {
 		free = append(free, fmt.Sprintf("%.0f on %s", nic.Quantity, nic.Name))
 		if nic.Quantity >= request.Quantity {
 			fitting = append(fitting, nic)
@@ -102,7 +118,9 @@ func allocate(_ context.Context, request resourceplugin.Request, state *resource
 	return allocation, nil
 }
 
-// stillPresent notices that a reboot has removed or renamed the NIC.
+// stillPresent notices that a reboot has removed, renamed or moved the NIC.
 func stillPresent(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
-	return slices.ContainsFunc(state.Free(Resource, request), func(nic resourceplugin.Amount) bool { return nic.Name == grant.Envs[envName] })
+	return slices.ContainsFunc(state.Free(Resource, request), func(nic resourceplugin.Amount) bool {
+		return nic.Name == grant.Envs[envName] && (len(grant.Amounts) == 0 || nic.Location == grant.Amounts[0].Location)
+	})
 }

@@ -33,11 +33,15 @@ func (p *pinner) cpuPlugin() resourceplugin.Plugin {
 		Hints:         p.hints(resourceCPU),
 		Allocate:      p.allocateCPUs,
 		Adjust:        p.deriveCpusets,
-		Keep: func(_ resourceplugin.Request, grant resourceplugin.Grant, _ *resourceplugin.State) bool {
-			// A reboot can bring other settings, or take CPUs offline.
-			return exclusiveCPUs(grant).IsSubsetOf(p.pool.Grantable())
-		},
+		Keep:          p.stillGrantable,
 	}
+}
+
+// stillGrantable notices that a reboot has brought other settings, taken CPUs
+// offline or put them on other NUMA nodes.
+func (p *pinner) stillGrantable(_ resourceplugin.Request, grant resourceplugin.Grant, _ *resourceplugin.State) bool {
+	cpus := exclusiveCPUs(grant)
+	return cpus.IsEmpty() || p.pool.Free(cpuset.New()).Contains(cpus) && slices.Equal(grant.Amounts, p.cpuAmounts(cpus))
 }
 
 func (p *pinner) cpuZones() []resourceplugin.Zone {

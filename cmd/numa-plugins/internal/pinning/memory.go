@@ -18,7 +18,7 @@ func (p *pinner) memoryPlugin(b bank) resourceplugin.Plugin {
 		Allocate: func(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
 			return p.allocateMemory(b, request, state)
 		},
-		Keep: stillFits,
+		Keep: b.stillFits,
 	}
 	// One cpuset covers huge pages too, and a property has one owner.
 	if b.resource == resourceMemory {
@@ -28,14 +28,24 @@ func (p *pinner) memoryPlugin(b bank) resourceplugin.Plugin {
 }
 
 // stillFits notices that a reboot has taken memory or huge pages from a node.
-func stillFits(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
-	free := state.Free(grant.Resource, request)
-	for _, held := range grant.Amounts {
-		if !slices.ContainsFunc(free, func(f resourceplugin.Amount) bool { return f.Node == held.Node && f.Quantity >= held.Quantity }) {
-			return false
+// Grants are served in a fixed order, so a shortfall spoils only the last of them.
+func (b bank) stillFits(request resourceplugin.Request, _ resourceplugin.Grant, state *resourceplugin.State) bool {
+	room := map[int]float64{}
+	for _, zone := range b.zones {
+		room[zone.Node] = zone.Capacity - zone.Reserved
+	}
+	for _, grant := range state.Grants(b.resource) {
+		fits := !slices.ContainsFunc(grant.Amounts, func(held resourceplugin.Amount) bool { return held.Quantity > room[held.Node] })
+		if request.Replaces(grant) {
+			return fits
+		}
+		if fits {
+			for _, held := range grant.Amounts {
+				room[held.Node] -= held.Quantity
+			}
 		}
 	}
-	return true
+	return false
 }
 
 func (p *pinner) allocateMemory(b bank, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
