@@ -68,7 +68,8 @@ func (b *builder) addMachine() {
 func (b *builder) addPluginTotals() {
 	for _, total := range b.Allocatable.Resources {
 		name := v1.ResourceName(total.GetResourceName())
-		b.fromPlugin[name] = true
+		// The kubelet keeps only the name of a resource whose plugin has long been away.
+		b.fromPlugin[name] = len(total.GetTopologyAwareCapacityQuantityList())+len(total.GetTopologyAwareAllocatableQuantityList()) > 0
 		var err error
 		for _, quantity := range total.GetTopologyAwareCapacityQuantityList() {
 			zone, zoneErr := b.zoneOf(quantity)
@@ -114,6 +115,10 @@ func (b *builder) addKubeletTotals() {
 			}
 		}
 		allocatable := maps.Clone(capacity)
+		if len(b.Allocatable.GetMemory()) > 0 {
+			// The static memory manager does not list what is wholly reserved.
+			maps.DeleteFunc(allocatable, func(name v1.ResourceName, _ float64) bool { return name != v1.ResourceCPU })
+		}
 		if !staticCPUs.IsEmpty() {
 			allocatable[v1.ResourceCPU] = float64(node.CPUs().Intersection(staticCPUs).Size())
 		}
@@ -162,12 +167,12 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 			quantities := granted.GetOriginalTopologyAwareQuantityList()
 			if name == v1.ResourceCPU && !placement.Dedicated {
 				// The quantities may be those of a whole pool. A pod that is bound
-				// to one NUMA node's pool takes its request from that node.
+				// to a NUMA node's pool takes its request from that node.
 				if !bound {
 					continue
 				}
-				if len(quantities) == 1 && placement.request > 0 {
-					quantities = []*api.TopologyAwareQuantity{{Node: quantities[0].GetNode(), ResourceValue: placement.request}}
+				if !placement.CPUs.IsEmpty() {
+					quantities = spread(placement.request, quantities)
 				}
 			}
 			for _, quantity := range quantities {
@@ -182,6 +187,15 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 	}
 	b.addStaticGrants(pod, hold)
 	return err
+}
+
+// spread divides a request evenly between the NUMA nodes of a pool.
+func spread(request float64, pool []*api.TopologyAwareQuantity) []*api.TopologyAwareQuantity {
+	shares := make([]*api.TopologyAwareQuantity, len(pool))
+	for i, quantity := range pool {
+		shares[i] = &api.TopologyAwareQuantity{Node: quantity.GetNode(), ResourceValue: request / float64(len(pool))}
+	}
+	return shares
 }
 
 // addStaticGrants counts what the kubelet's static CPU and memory managers gave a pod.

@@ -21,7 +21,8 @@ type Placement struct {
 	// Dedicated is set if the CPUs are the pod's own, rather than a pool.
 	Dedicated bool
 
-	request float64
+	request        float64
+	dedicatedLevel bool
 }
 
 // Placements lists the containers that a plugin or the kubelet's static CPU
@@ -36,10 +37,14 @@ func (s *Snapshot) Placements() []Placement {
 			}
 		}
 	}
-	// The protocol has no word for "dedicated". A plugin that gives no other
-	// sign shows it by granting exactly the request, on CPUs that no other pod has.
+	// The protocol has no word for "dedicated", so it is told from signs.
 	for i, p := range all {
-		if !p.Dedicated && p.request == float64(p.CPUs.Size()) {
+		switch {
+		case p.Dedicated:
+		case p.dedicatedLevel:
+			// A plugin may put a pod in a pool whatever its level.
+			all[i].Dedicated = !slices.ContainsFunc(all, func(other Placement) bool { return other.Pod != p.Pod && other.CPUs.Equals(p.CPUs) })
+		case p.request == float64(p.CPUs.Size()):
 			all[i].Dedicated = !slices.ContainsFunc(all, func(other Placement) bool {
 				return other.Pod != p.Pod && !other.CPUs.Intersection(p.CPUs).IsEmpty()
 			})
@@ -50,7 +55,8 @@ func (s *Snapshot) Placements() []Placement {
 
 func place(pod client.Pod, container client.Container, status *api.PodStatus) Placement {
 	p := Placement{Pod: nameOf(pod), Container: container.GetName(), CPUs: toCPUSet(container.GetCpuIds())}
-	p.Dedicated = !p.CPUs.IsEmpty() || pod.Annotations[pluginapi.AnnotationQoSLevel] == pluginapi.QoSLevelDedicated
+	p.Dedicated = !p.CPUs.IsEmpty()
+	p.dedicatedLevel = pod.Annotations[pluginapi.AnnotationQoSLevel] == pluginapi.QoSLevelDedicated
 	for _, allocation := range allocationsOf(status, container.GetName()) {
 		cgroup := allocation.GetCgroup()
 		if cpus, err := cpuset.Parse(cgroup[pluginapi.PropertyCpusetCpus]); err == nil && !cpus.IsEmpty() {

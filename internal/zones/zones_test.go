@@ -158,6 +158,8 @@ func TestNothingIsAllocatableOfAnAbsentPluginsResource(t *testing.T) {
 	s := twoSockets()
 	s.Status.Resources = []*api.ResourceStatus{{Name: "cpu"}}
 	expect(t, outline(cleanZones(t, s)[:1], ""), "Socket 0", " Numa 0 cpu=4,memory=1Gi cpu=0,memory=1Gi")
+	s.supply("cpu", nil, nil)
+	expect(t, outline(cleanZones(t, s)[:1], ""), "Socket 0", " Numa 0 cpu=4,memory=1Gi cpu=0,memory=1Gi")
 }
 
 func TestOnlyDedicatedOrBoundCPUsAreHeld(t *testing.T) {
@@ -174,6 +176,10 @@ func TestOnlyDedicatedOrBoundCPUsAreHeld(t *testing.T) {
 	s.run(testPod{name: "pool", cpus: "3-4", request: 0.5, granted: cpu(on(0, 1), on(1, 1))})
 	s.run(testPod{name: "bound-pool", cpus: "5-7", request: 0.5, granted: cpu(on(1, 3)),
 		annotations: map[string]string{annotationMemoryEnhancement: `{"numa_binding":"true"}`}})
+	s.run(testPod{name: "bound-pool-no-request", cpus: "5-7", granted: cpu(on(1, 3)),
+		annotations: map[string]string{annotationMemoryEnhancement: `{"numa_binding":"true"}`}})
+	s.run(testPod{name: "pool-despite-level", cpus: "3-4", request: 1, granted: cpu(on(0, 1), on(1, 1)),
+		annotations: map[string]string{pluginapi.AnnotationQoSLevel: pluginapi.QoSLevelDedicated}})
 	expect(t, holdings(cleanZones(t, s)),
 		"Numa 0 by-level-uid cpu=1", "Numa 0 by-quota-uid cpu=1", "Numa 0 by-size-uid cpu=1", "Numa 1 bound-pool-uid cpu=500m")
 }
@@ -202,7 +208,7 @@ func TestTheKubeletsOwnManagersCount(t *testing.T) {
 	zones := cleanZones(t, s)
 	expect(t, outline(zones, ""),
 		"Socket 0", " Numa 0 cpu=4,memory=1Gi cpu=3,memory=512Mi",
-		"Socket 1", " Numa 1 cpu=4,memory=1Gi,x/gpu=2 cpu=4,memory=1Gi,x/gpu=2")
+		"Socket 1", " Numa 1 cpu=4,memory=1Gi,x/gpu=2 cpu=4,memory=0,x/gpu=2")
 	expect(t, holdings(zones), "Numa 0 a-uid cpu=1,memory=1Mi", "Numa 1 a-uid cpu=2,memory=1Mi,x/gpu=1")
 }
 
