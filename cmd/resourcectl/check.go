@@ -113,6 +113,12 @@ func liveSocket(pattern string) (string, error) {
 }
 
 func (o *options) kubeletUses(command *cobra.Command, socket string) bool {
+	// A kubelet that is down can't be asked, and will use what is in its registry.
+	if socket, err := filepath.Abs(socket); err == nil && filepath.Base(filepath.Dir(socket)) == "plugins_registry" {
+		if _, err := os.Stat(filepath.Dir(client.SocketPath(filepath.Dir(filepath.Dir(socket))))); err == nil {
+			return true
+		}
+	}
 	target, err := os.Stat(socket)
 	if err != nil {
 		return false

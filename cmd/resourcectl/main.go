@@ -17,6 +17,8 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends a command that is stuck in a read or a write.
+	context.AfterFunc(ctx, stop)
 	status := run(ctx, newCommand())
 	stop()
 	os.Exit(status)

@@ -257,3 +257,19 @@ func TestWatchNamesRemovedPods(t *testing.T) {
 00:00:00  removed      a/db
 `)
 }
+
+func TestCheckRefusesThePluginOfAKubeletThatDoesNotAnswer(t *testing.T) {
+	root := serve(t, &fakeManager{err: status.Error(codes.Unavailable, "starting")})
+	socket := filepath.Join(root, "plugins_registry", "cpu.sock")
+	if err := os.Mkdir(filepath.Dir(socket), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	listener, err := net.Listen("unix", socket)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = listener.Close() }()
+	if got, exit := resourcectl(t, root, "check", socket); exit != 1 || !strings.Contains(got, "kubelet is using") {
+		t.Errorf("check gave %d and %q", exit, got)
+	}
+}
