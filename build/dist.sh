@@ -19,6 +19,8 @@ read -ra arches <<<"${DIST_ARCHES:-amd64 arm64}"
 for arch in "${arches[@]}"; do
 	[[ $arch == amd64 || $arch == arm64 ]] || die "DIST_ARCHES has $arch, and may only have amd64 and arm64"
 done
+[[ -f $(go env GOROOT)/LICENSE && -f $(go env GOROOT)/PATENTS ]] ||
+	die "$(go env GOROOT) lacks Go's LICENSE or PATENTS, which the release files carry: use a Go release from go.dev"
 [[ $tree_state == clean ]] || echo "warning: the checkout has uncommitted changes, so its commit will not reproduce this build" >&2
 
 mkdir -p "$output/dist"
