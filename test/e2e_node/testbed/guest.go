@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"syscall"
 )
 
@@ -55,8 +56,7 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		"-chardev", "socket,id=link,fd=3",
 		"-device", "virtio-serial-pci,bus=pci.0,max_ports=2", "-device", "virtserialport,chardev=link",
 	}
-	if kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0); err == nil {
-		_ = kvm.Close()
+	if hasHardwareKVM() {
 		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
 	} else {
 		// An old Intel CPU: QEMU emulates wide vector instructions slowly, and
@@ -81,6 +81,18 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 	cmd.Dir = filepath.Dir(g.disk)
 	cmd.ExtraFiles = []*os.File{link}
 	return startOnHost(cmd, filepath.Join(logDir, "console.log"), syscall.SIGKILL)
+}
+
+// hasHardwareKVM asks the CPU too: PVM offers /dev/kvm without its help, and
+// boots only kernels that were built for it.
+func hasHardwareKVM() bool {
+	kvm, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+	if err != nil {
+		return false
+	}
+	_ = kvm.Close()
+	cpuInfo, err := os.ReadFile("/proc/cpuinfo")
+	return err == nil && regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpuInfo)
 }
 
 func (guest) halt(running *hostProcess, disconnect func()) error {
