@@ -29,7 +29,7 @@ func BootGuest() error {
 	}, commonMounts...)); err != nil {
 		return err
 	}
-	if err := errors.Join(mountCgroupV2(), nameNICs()); err != nil {
+	if err := errors.Join(mountCgroupV2(), holdCPUQuota(), nameNICs()); err != nil {
 		return err
 	}
 	if err := finishBoot(); err != nil {

@@ -172,3 +172,10 @@ func mountCgroupV2() error {
 	}
 	return delegate(cgroupRoot, strings.Fields(string(available)))
 }
+
+// holdCPUQuota keeps a quota on an empty cgroup. The kernel rewrites its
+// scheduler's code when the first quota is set and when the last one goes, which
+// can hang QEMU 7.2's emulation if other CPUs are running that code.
+func holdCPUQuota() error {
+	return writeFile(filepath.Join(cgroupRoot, "quota-holder/cpu.max"), []byte("100000"))
+}
