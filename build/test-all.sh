@@ -19,6 +19,7 @@ step() {
 	echo "${results[-1]}"
 }
 
+step "$release" test-upstream-node
 for file in "$root"/patches/1.*/release; do
 	each=$(<"$file")
 	[[ $each != "v$minor".* ]] || each=$release
@@ -27,7 +28,6 @@ for file in "$root"/patches/1.*/release; do
 	step "$each" test-node
 done
 step "$release" test-unit
-step "$release" test-upstream-node
 step "$release" test-dist
 
 echo
