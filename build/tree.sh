@@ -8,8 +8,9 @@ staging_release=v0.${release#v1.}
 
 # download prints the folder of a module version, which go.sum verifies if it lists it.
 download() {
-	go -C "$root" mod download -json "$1" | sed -nE 's/^\s*"Dir": "(.*)",$/\1/p' | grep . ||
-		die "cannot download $1; try: go mod download $1"
+	# Without -json, Go prints why: no such release, or one that needs a newer Go.
+	go -C "$root" mod download "$1" || die "cannot download $1"
+	go -C "$root" mod download -json "$1" | sed -nE 's/^\s*"Dir": "(.*)",$/\1/p' | grep .
 }
 
 unpack() {
