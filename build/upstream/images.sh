@@ -46,6 +46,7 @@ base busybox
 
 base agnhost
 install "$programs/agnhost" "$root"
+install -m 644 "$programs"/localhost.{crt,key} "$root"
 ln -s agnhost "$root/agnhost-2"
 mkdir "$root/uploads"
 rm -f "$root/bin/nc"

@@ -13,6 +13,7 @@ echo "==> Building upstream's node suite (about 10 minutes the first time)"
 tree_go go test -c -vet=off -ldflags "$ldflags" -o "$out/e2e_node.test" ./test/e2e_node
 tree_go go build -ldflags "$ldflags" -o "$out/agnhost" ./test/images/agnhost
 tree_go go build -ldflags "$ldflags" -o "$out/nnp" ./test/images/nonewprivs
+cp "$tree"/test/images/agnhost/porter/localhost.{crt,key} "$out"
 gcc -static -Os -o "$out/pause" "$tree/build/pause/linux/pause.c"
 
 # The project's own module shares most of this build with the API server's.

@@ -30,6 +30,10 @@ disable_apparmor = true
 
 [plugins."io.containerd.cri.v1.runtime".cni]
 use_internal_loopback = true
+
+# Upstream's RuntimeClass specs expect this one.
+[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.test-handler]
+runtime_type = "io.containerd.runc.v2"
 `
 
 const networkConfig = `{

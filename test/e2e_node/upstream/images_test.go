@@ -50,6 +50,8 @@ func importImages(t *testing.T, n *testbed.Node) {
 		require.NoError(t, err)
 		settings := maps.Clone(image.settings)
 		settings["Env"] = []string{"PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"}
+		// Or two tags would be one image, and a container's status could name the other.
+		settings["Labels"] = map[string]string{"name": name}
 		require.NoError(t, n.ImportLayer(t.Context(), name, layer, settings))
 		imported[repository] = true
 	}

@@ -18,7 +18,8 @@ var skips = []struct {
 		`A node running restartable init containers reboots`, `kubelet restarts`, `container runtime is temporarily down`,
 		`when config is updated`, `should reload certificates from disk`,
 	)},
-	{"pulls from a registry", anyOf(`when running a container with a new image`)},
+	{"pulls from a registry", anyOf(`when running a container with a new image`, `should successfully restart when the image is updated`)},
+	{"expects disk I/O from containers, whose files are in memory here", anyOf(`should report container metrics`)},
 	{"needs an NFS server's image", anyOf(`volume failing to unmount`)},
 	{"expects a negative oom_score_adj, which the testbed's containerd does not set", anyOf(`PLR guaranteed qos .*(cpu|mem) restart`)},
 }

@@ -42,11 +42,13 @@ func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 	t.Helper()
 	n := s.startNode(t)
 
-	command := append([]string{"--no-color", "--silence-skips", "--timeout=3h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
+	// Shuffled, the specs that keep the CPUs busy run beside those that only wait.
+	command := append([]string{"--no-color", "--silence-skips", "--randomize-all", "--timeout=3h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
 	// The suite runs the kubelet that is in its own folder.
 	command = append(command, agent.ProgramDir+"/e2e_node.test", "--",
 		"--report-dir="+reportDir, "--prepull-images=false",
 		"--system-spec-file=/etc/system-spec.json", "--kubelet-config-file=/etc/kubelet.json",
+		"--kubelet-flags=--runtime-cgroups=/system",
 		"--container-runtime-endpoint=unix://"+testbed.RuntimeSocket)
 	if s.gate {
 		command = append(command, "--feature-gates="+testbed.FeatureGate+"=true")
