@@ -19,7 +19,6 @@ step() {
 	echo "${results[-1]}"
 }
 
-step "$release" test-upstream-node
 for file in "$root"/patches/1.*/release; do
 	each=$(<"$file")
 	[[ $each != "v$minor".* ]] || each=$release

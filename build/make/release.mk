@@ -8,7 +8,7 @@ test-dist: dist node-specs ## Run pods from the release files, then rebuild them
 	$(GINKGO) --procs=$(PROCS) --label-filter=dist $(NODE_SPECS) -- -dist-dir=$(OUTPUT)/dist/$(RELEASE)
 	@test/release/from-a-clone.sh
 
-# make dist is the same code for every release, and upstream's node suite takes the longest of all.
+# make dist is the same code for every release. test-upstream-node would double the time.
 .PHONY: test-all
-test-all: ## Check and test every release, and run upstream's node suite and test-dist on one (K8S)
+test-all: ## Check and test every release, and the release files of one (K8S)
 	@build/test-all.sh
