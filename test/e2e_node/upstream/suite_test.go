@@ -42,7 +42,6 @@ func (s setup) run(t *testing.T, ginkgoFlags ...string) types.SpecReports {
 	t.Helper()
 	n := s.startNode(t)
 
-	// Shuffled, the specs that keep the CPUs busy run beside those that only wait.
 	command := append([]string{"--no-color", "--silence-skips", "--randomize-all", "--timeout=3h", "--json-report=report.json", "--output-dir=" + reportDir}, ginkgoFlags...)
 	// The suite runs the kubelet that is in its own folder.
 	command = append(command, agent.ProgramDir+"/e2e_node.test", "--",
