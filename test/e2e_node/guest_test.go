@@ -81,16 +81,18 @@ func topologyPolicySpecs(node **framework.Node) {
 		n.WaitForPlugins(ctx, coreResource, widgetResource)
 		agreed := n.CreatePod(ctx, framework.Pod("agreed", oneCore, oneWidget))
 		for name, want := range map[string]string{"wide": wide, "apart": apart} {
-			// Only admission matters here, and a missing volume saves starting it.
 			pod := framework.Pod(name, oneCore, oneWidget)
-			pod.Spec.Volumes = []v1.Volume{{Name: "absent", VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "absent"}}}}
-			pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "absent", MountPath: "/absent"}}
-			pod = n.CreatePod(ctx, pod)
 			if want == refused {
+				pod = n.CreatePod(ctx, pod)
 				expectFailure(ctx, n, pod, "TopologyAffinityError", widgetResource)
 				Expect(cores.Calls(scripted.Allocate, pod)(ctx)).To(BeEmpty())
 				continue
 			}
+			// Only the grant matters, and a missing volume saves starting the pod. A refused
+			// pod gets none, since a refusal after admission shows only once that wait ends.
+			pod.Spec.Volumes = []v1.Volume{{Name: "absent", VolumeSource: v1.VolumeSource{Secret: &v1.SecretVolumeSource{SecretName: "absent"}}}}
+			pod.Spec.Containers[0].VolumeMounts = []v1.VolumeMount{{Name: "absent", MountPath: "/absent"}}
+			pod = n.CreatePod(ctx, pod)
 			Eventually(ctx, cores.Calls(scripted.Allocate, pod)).ShouldNot(BeEmpty(), name)
 			hint := framework.Must(cores.Calls(scripted.Allocate, pod)(ctx))[0].Request.GetHint()
 			Expect(fmt.Sprint(hint.GetNodes())).To(Equal(want), name)
