@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
@@ -119,6 +120,14 @@ var _ = Describe("Resizing a pinned pod", func() {
 		Expect(size(ctx)).To(Equal(small))
 		plugin.Start(ctx)
 		Eventually(ctx, size).Should(Equal(large))
+	})
+
+	It("is tried again after one slow answer, before the kubelet's own retry in three minutes", func(ctx context.Context) {
+		plugin.SetFaults(ctx, scripted.Fault{Method: scripted.Allocate, Delay: 3 * time.Second})
+		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("slow to answer")))
+		plugin.SetFaults(ctx)
+		Eventually(ctx, size, time.Minute).Should(Equal(large))
 	})
 
 	It("restores a plugin's values after the kubelet's own update", func(ctx context.Context) {

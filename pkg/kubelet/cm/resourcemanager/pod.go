@@ -73,6 +73,8 @@ type pod struct {
 	leaving bool
 	// ended means that only releases remain.
 	ended bool
+	// resizeRetried means that the pending resize has had its early retry.
+	resizeRetried bool
 	// trackedAt and usedAt are when the kubelet first and last showed interest, by the manager's clock.
 	trackedAt, usedAt uint64
 

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 )
 
@@ -44,6 +46,7 @@ func (m *Manager) Resize(ctx context.Context, spec *v1.Pod) error {
 		m.trackLocked(spec)
 	case p.attempt != nil:
 		r.err = errors.New("resource plugins are still allocating for the pod")
+		m.retryResizeEarlyLocked(p)
 	default:
 		p.resize = r
 		m.refreshLocked(p)
@@ -52,11 +55,25 @@ func (m *Manager) Resize(ctx context.Context, spec *v1.Pod) error {
 		m.awaitLocked(ctx, func() bool { return r.done || p.attempt == nil && !p.nextUp })
 		if !r.done {
 			m.endResizeLocked(p, errors.New("a resource plugin is slow to answer"))
+			m.retryResizeEarlyLocked(p)
 		}
+	}
+	if r.err == nil {
+		p.resizeRetried = false
 	}
 	m.resizeDeferred = m.resizeDeferred || r.err != nil
 	m.progressLocked()
 	return r.err
+}
+
+// retryResizeEarlyLocked has a resize that ran out of time tried again once the
+// slow call is over, since the kubelet would wait for minutes. It does so only
+// once, because each try holds up admissions.
+func (m *Manager) retryResizeEarlyLocked(p *pod) {
+	if !p.resizeRetried {
+		p.resizeRetried = true
+		time.AfterFunc(endpoint.CallTimeout, m.resizeWanted.send)
+	}
 }
 
 // changedNeedsLocked lists what plugins must agree to before a pod gets a new spec.

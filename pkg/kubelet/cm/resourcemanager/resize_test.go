@@ -112,3 +112,22 @@ func TestOneSlowCallDoesNotDeferResizesForEver(t *testing.T) {
 		assert.Equal(t, "0-2", n.cpus("a"))
 	})
 }
+
+func TestSlowResizeIsRetriedEarlyOnce(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=2"))
+		retriesAfterSlowResize := func(size int64) (retries int) {
+			cpus.on(endpoint.MethodAllocate, delay(3*time.Second))
+			require.ErrorContains(t, n.resize("a", size), "slow to answer")
+			n.wait(time.Minute)
+			cpus.heal()
+			n.with(func() { retries = n.resizeRetries })
+			return retries
+		}
+		assert.Equal(t, 1, retriesAfterSlowResize(3))
+		assert.Equal(t, 1, retriesAfterSlowResize(3), "a plugin that stays slow must be left to the kubelet's own timer")
+		require.NoError(t, n.resize("a", 3))
+		assert.Equal(t, 2, retriesAfterSlowResize(4), "the next resize gets its own early retry")
+	})
+}
