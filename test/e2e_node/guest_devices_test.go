@@ -74,7 +74,11 @@ func nicAndHugePageSpecs(node **framework.Node) {
 		framework.Must(mainOf(ctx, n, pod).Exec(ctx, "fallocate", "-l", fmt.Sprint(12<<20), "/pages/all"))
 		Expect(n.ReadFile(ctx, hugePageFile(1, "free_hugepages"))).To(BeEquivalentTo("2\n"))
 		Expect(listed(n, hugePages2Mi)(ctx)).To(Equal(map[string]float64{"pages/main": 12 << 20}))
-		expectFailure(ctx, n, n.CreatePod(ctx, pinned("more", hugePages2Mi+"=6Mi")), "ResourcePluginRefused", "6Mi requested, but 4Mi is free")
+		// If the plugin misses admission's budget, the kubelet's own count refuses the pod first.
+		more := pinned("", hugePages2Mi+"=6Mi")
+		more.GenerateName = "more-"
+		Eventually(ctx, func() v1.PodStatus { return n.WaitFailed(ctx, n.CreatePod(ctx, more)) }).Should(And(
+			HaveField("Reason", "ResourcePluginRefused"), HaveField("Message", ContainSubstring("6Mi requested, but 4Mi is free"))))
 	})
 
 	It("keep CPUs beside the NIC, and put many pods on one until it is full", func(ctx context.Context) {
