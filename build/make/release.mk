@@ -3,6 +3,8 @@ dist: ## Build tarballs, packages and SBOMs into _output/dist (K8S, VERSION_SUFF
 	@build/dist.sh
 
 .PHONY: test-dist
+# Its specs look at the files for both architectures.
+test-dist: export override DIST_ARCHES := amd64 arm64
 test-dist: dist node-specs ## Run pods from the release files, then rebuild them and run the demo in a clone
 	@source build/testbed/lib.sh && { command -v rpm >/dev/null || apt_install rpm; }
 	$(GINKGO) --procs=$(PROCS) --label-filter=dist $(NODE_SPECS) -- -dist-dir=$(OUTPUT)/dist/$(RELEASE)
