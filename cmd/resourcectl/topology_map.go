@@ -45,7 +45,7 @@ func (v *topologyView) draw(p *page) {
 }
 
 func (v *topologyView) drawZones(p *page, list []*zones.Zone, indent string) {
-	// Zones come in the order of text, where 10 is before 2.
+	// Devices come in the order of text, where eth10 is before eth2.
 	list = slices.SortedStableFunc(slices.Values(list), func(a, b *zones.Zone) int {
 		return cmp.Or(strings.Compare(a.Type, b.Type), cmp.Compare(len(a.Name), len(b.Name)))
 	})

@@ -77,6 +77,7 @@ func parseFlags(args []string) (settings, error) {
 	publish := flags.StringSlice("publish", reporter.KindNames(), "the kinds of object to publish")
 	flags.DurationVar(&s.PollPeriod, "poll-period", 10*time.Second, "how often to read the kubelet when it announces no change")
 	flags.DurationVar(&s.RestartGrace, "restart-grace", 30*time.Second, "how long to keep the last report while a restarted kubelet gives a different one")
+	flags.BoolVar(&s.WatchPods, "watch-pods", true, "watch the node's pods on the API server, so that the fingerprint matches the scheduler's")
 	var logFlags flag.FlagSet
 	klog.InitFlags(&logFlags)
 	flags.AddGoFlag(logFlags.Lookup("v"))

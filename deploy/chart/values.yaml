@@ -33,6 +33,9 @@ reporter:
   # Each needs its CRD, which this chart does not install.
   publish: [NodeResourceTopology, CustomNodeResource]
   pollPeriod: 10s
+  # The scheduler's cache needs this under its default settings. It lets the
+  # reporter read all pods, since RBAC cannot limit that to one node's.
+  watchPods: true
   resources:
     requests:
       cpu: 10m

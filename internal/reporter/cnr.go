@@ -55,20 +55,18 @@ func cnrZones(tree []*zones.Zone) []*katalyst.TopologyZone {
 			Resources: katalyst.Resources{Capacity: unlessEmpty(zone.Capacity), Allocatable: unlessEmpty(zone.Allocatable)},
 			Children:  cnrZones(zone.Children),
 		}
+		if zone.Type == zones.TypeNUMA {
+			// Katalyst's scheduler dereferences both, even if they are empty.
+			converted.Resources = katalyst.Resources{Capacity: &zone.Capacity, Allocatable: &zone.Allocatable}
+		}
 		for _, name := range slices.Sorted(maps.Keys(zone.Attributes)) {
 			converted.Attributes = append(converted.Attributes, katalyst.Attribute{Name: name, Value: zone.Attributes[name]})
 		}
 		for _, allocation := range zone.Allocations {
-			requests := maps.Clone(allocation.Requests)
-			if !allocation.NUMABound {
-				// Katalyst's scheduler accounts for other pods on the node as a whole.
-				delete(requests, v1.ResourceCPU)
-				delete(requests, v1.ResourceMemory)
-			}
-			if len(requests) > 0 && allocation.UID != "" {
+			if allocation.UID != "" {
 				converted.Allocations = append(converted.Allocations, &katalyst.Allocation{
 					Consumer: allocation.Pod.String() + "/" + allocation.UID,
-					Requests: &requests,
+					Requests: &allocation.Requests,
 				})
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	nrt "github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2"
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2/helper"
 	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2/helper/attribute"
+	"github.com/k8stopologyawareschedwg/noderesourcetopology-api/pkg/apis/topology/v1alpha2/helper/numanode"
 	"github.com/k8stopologyawareschedwg/podfingerprint"
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -25,6 +26,8 @@ const (
 	attributeMaxNUMANodes = "topologyManagerMaxNUMANodes"
 
 	defaultMaxNUMANodes = 8
+	// schedulerNUMALimit is where the scheduler's bit masks end.
+	schedulerNUMALimit = 64
 )
 
 var nodeResourceTopology = Kind{
@@ -35,19 +38,41 @@ var nodeResourceTopology = Kind{
 }
 
 func renderNRT(r report) *nrt.NodeResourceTopology {
-	fingerprint := podfingerprint.NewFingerprint(len(r.Pods))
-	for _, pod := range r.Pods {
-		_ = fingerprint.AddPod(pod) // It cannot fail.
-	}
 	object := &nrt.NodeResourceTopology{Attributes: nrt.AttributeList{
 		{Name: attributePolicy, Value: r.Status.GetTopologyPolicy()},
 		{Name: attributeScope, Value: r.Status.GetTopologyScope()},
 		{Name: attributeMaxNUMANodes, Value: strconv.Itoa(max(defaultMaxNUMANodes, len(r.Machine.Nodes)))},
-		{Name: podfingerprint.Attribute, Value: fingerprint.Sign()},
+		{Name: podfingerprint.Attribute, Value: r.fingerprint()},
 		{Name: podfingerprint.AttributeMethod, Value: podfingerprint.MethodAll},
 	}}
-	object.Zones = r.flatten(r.zones, "")
+	object.Zones = indexByID(r.flatten(r.zones, ""))
 	return object
+}
+
+// indexByID makes the nth zone of type Node the NUMA node with the ID n. The
+// scheduler uses IDs as indexes: it scores the wrong node if they are out of
+// order, and panics if there is a gap. So a gap gets a zone with no resources.
+func indexByID(flat nrt.ZoneList) nrt.ZoneList {
+	var sockets, nodes, devices nrt.ZoneList
+	byID := map[int]nrt.Zone{}
+	for _, zone := range flat {
+		switch zone.Type {
+		case zones.TypeSocket:
+			sockets = append(sockets, zone)
+		case helper.ZoneTypeNUMANode:
+			id, _ := numanode.NameToID(zone.Name) // flatten made the name.
+			byID[id] = zone
+		default:
+			devices = append(devices, zone)
+		}
+	}
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		for len(nodes) < id && id < schedulerNUMALimit {
+			nodes = append(nodes, nrt.Zone{Name: "node-" + strconv.Itoa(len(nodes)), Type: helper.ZoneTypeNUMANode})
+		}
+		nodes = append(nodes, byID[id])
+	}
+	return slices.Concat(sockets, nodes, devices)
 }
 
 // flatten lists the zones of a tree, each naming its parent.

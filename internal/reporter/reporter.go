@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -40,6 +41,9 @@ type Config struct {
 	// RestartGrace is how long a restarted kubelet gets to learn its pods and
 	// plugins again before a changed report is believed.
 	RestartGrace time.Duration
+	// WatchPods lets the NodeResourceTopology's fingerprint follow the API server's
+	// pods, as the scheduler's does. Otherwise it covers those that the kubelet lists.
+	WatchPods bool
 
 	Machine *machine.Topology
 	Kubelet *client.Client
@@ -49,12 +53,15 @@ type Config struct {
 // report is what the objects are made from.
 type report struct {
 	*zones.Snapshot
-	zones []*zones.Zone
+	zones  []*zones.Zone
+	phases podPhases
 }
 
 type reporter struct {
 	Config
 	publishers []*publisher
+	// pods is nil unless they are watched.
+	pods *podWatcher
 
 	// published holds what each publisher was last given.
 	published []fields
@@ -78,6 +85,11 @@ func Run(ctx context.Context, config Config) {
 	}
 	changed, lost := newSignal(), newSignal()
 	workers.Go(func() { r.watchKubelet(ctx, changed, lost) })
+	if config.WatchPods && slices.ContainsFunc(config.Kinds, func(kind Kind) bool { return kind.name == nodeResourceTopology.name }) {
+		r.pods = newPodWatcher(config.API, config.NodeName, changed.raise)
+		workers.Go(func() { r.pods.informer.RunWithContext(ctx) })
+		r.pods.awaitSync(ctx)
+	}
 
 	for prompted := false; ; {
 		wait := r.refresh(ctx, lost)
@@ -122,6 +134,11 @@ func (r *reporter) watchKubelet(ctx context.Context, changed, lost signal) {
 func (r *reporter) refresh(ctx context.Context, lost signal) time.Duration {
 	callCtx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
+	// Phases come first, so that the zones are no older than the pods that are signed.
+	var phases podPhases
+	if r.pods != nil {
+		phases = r.pods.phases()
+	}
 	snapshot, err := zones.Read(callCtx, r.Kubelet, r.Machine)
 	r.lost = lost.take() || r.lost || errors.Is(err, client.ErrUnreachable)
 	if err != nil {
@@ -130,12 +147,12 @@ func (r *reporter) refresh(ctx context.Context, lost signal) time.Duration {
 		}
 		return r.PollPeriod
 	}
-	return r.offer(ctx, snapshot)
+	return r.offer(ctx, snapshot, phases)
 }
 
 // offer hands a snapshot to the publishers unless it is in doubt, and returns
 // when to read again.
-func (r *reporter) offer(ctx context.Context, snapshot *zones.Snapshot) time.Duration {
+func (r *reporter) offer(ctx context.Context, snapshot *zones.Snapshot, phases podPhases) time.Duration {
 	if r.lost {
 		r.lost, r.doubtUntil = false, time.Now().Add(r.RestartGrace)
 	}
@@ -144,7 +161,7 @@ func (r *reporter) offer(ctx context.Context, snapshot *zones.Snapshot) time.Dur
 	r.log(ctx, problems...)
 	var desired []fields
 	for _, kind := range r.Kinds {
-		desired = append(desired, kind.render(report{snapshot, tree}))
+		desired = append(desired, kind.render(report{snapshot, tree, phases}))
 	}
 	// A kubelet that has just started lists no pods and no plugins. Publishing
 	// that would offer the scheduler cores that are taken.

@@ -3,6 +3,7 @@ package reporter
 import (
 	"encoding/json"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -56,7 +57,7 @@ func snapshotOf(pods ...string) *zones.Snapshot {
 func reportOf(pods ...string) report {
 	snapshot := snapshotOf(pods...)
 	tree, _ := snapshot.Zones()
-	return report{snapshot, tree}
+	return report{Snapshot: snapshot, zones: tree}
 }
 
 func expectYAML(t *testing.T, value any, want string) {
@@ -106,7 +107,9 @@ topologyZone:
   - type: Numa
     name: "0"
     resources: {capacity: {cpu: "2", memory: 1Gi}, allocatable: {cpu: "2", memory: 1Gi}}
-    allocations: [{consumer: ns/bound/uid, requests: {memory: 1Mi}}]
+    allocations:
+    - {consumer: ns/bound/uid, requests: {memory: 1Mi}}
+    - {consumer: ns/plain/uid, requests: {memory: 1Mi}}
     children:
     - type: NIC
       name: eth0
@@ -115,6 +118,68 @@ topologyZone:
       allocations:
       - {consumer: ns/bound/uid, requests: {x/net: "6"}}
       - {consumer: ns/plain/uid, requests: {x/net: "6"}}`)
+}
+
+// reportOfNodes describes an idle machine. It takes each NUMA node's socket, or
+// -1 for one that has only memory.
+func reportOfNodes(sockets map[int]int) report {
+	snapshot := &zones.Snapshot{Machine: &machine.Topology{}}
+	for id, socket := range sockets {
+		node := machine.Node{ID: id, Memory: 1 << 30}
+		if socket >= 0 {
+			node.Cores = []machine.Core{{Socket: socket, CPUs: cpuset.New(id)}}
+		}
+		snapshot.Machine.Nodes = append(snapshot.Machine.Nodes, node)
+	}
+	tree, _ := snapshot.Zones()
+	return report{Snapshot: snapshot, zones: tree}
+}
+
+func TestANUMANodesIDIsItsIndex(t *testing.T) {
+	for name, test := range map[string]struct {
+		sockets map[int]int
+		want    string
+	}{
+		"more than ten":       {map[int]int{0: 0, 1: 0, 2: 0, 3: 0, 4: 0, 5: 0, 6: 0, 7: 0, 8: 0, 9: 0, 10: 0}, "0 1 2 3 4 5 6 7 8 9 10"},
+		"interleaved sockets": {map[int]int{0: 0, 1: 1, 2: 0, 3: 1}, "0 1 2 3"},
+		"a node with no CPUs": {map[int]int{0: 0, 1: 1, 2: -1}, "0 1 2"},
+		"gaps":                {map[int]int{1: 0, 4: 1, 252: -1}, "(0) 1 (2) (3) 4 252"},
+	} {
+		var got []string
+		for _, zone := range renderNRT(reportOfNodes(test.sockets)).Zones {
+			if id, isNode := strings.CutPrefix(zone.Name, "node-"); isNode && len(zone.Resources) == 0 {
+				got = append(got, "("+id+")")
+			} else if isNode {
+				got = append(got, id)
+			}
+		}
+		if got := strings.Join(got, " "); got != test.want {
+			t.Errorf("%s: got the nodes %s, want %s", name, got, test.want)
+		}
+	}
+}
+
+func TestKatalystsZonesAreInOrderOfID(t *testing.T) {
+	var got []string
+	for _, socket := range renderCNR(reportOfNodes(map[int]int{2: 2, 10: 2, 11: 10})).TopologyZone {
+		for _, node := range socket.Children {
+			got = append(got, socket.Name+"/"+node.Name)
+		}
+	}
+	if want := []string{"2/2", "2/10", "10/11"}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAnEmptyNUMANodeHasBothOfKatalystsLists(t *testing.T) {
+	r := reportOfNodes(map[int]int{0: 0})
+	node := r.zones[0].Children[0]
+	clear(node.Capacity)
+	clear(node.Allocatable)
+	expectYAML(t, renderCNR(r).TopologyZone[0].Children[0].Resources, "{capacity: {}, allocatable: {}}")
+	if patch := reconcileCNR(stored(t, reconcileCNR(&unstructured.Unstructured{}, renderCNR(r))), renderCNR(r)); patch != nil {
+		t.Errorf("the empty lists are written again: %v", patch)
+	}
 }
 
 // stored is the object that an API server would return after the patch.
@@ -157,13 +222,14 @@ func TestOthersAttributesAreKept(t *testing.T) {
 
 func TestARestartedKubeletIsDoubted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p := &publisher{stale: newSignal()}
+		p := newPublisher(nil, customNodeResource, "node")
+		defer p.queue.ShutDown()
 		r := &reporter{
 			Config:     Config{Kinds: []Kind{customNodeResource}, PollPeriod: time.Hour, RestartGrace: time.Minute},
 			publishers: []*publisher{p},
 		}
 		published := func(pods ...string) bool {
-			r.offer(t.Context(), snapshotOf(pods...))
+			r.offer(t.Context(), snapshotOf(pods...), nil)
 			return equality.Semantic.DeepEqual(p.wanted(), renderCNR(reportOf(pods...)))
 		}
 
@@ -180,7 +246,7 @@ func TestARestartedKubeletIsDoubted(t *testing.T) {
 		}
 
 		r.lost = true
-		wait := r.offer(t.Context(), snapshotOf("b"))
+		wait := r.offer(t.Context(), snapshotOf("b"), nil)
 		time.Sleep(wait - time.Second)
 		if wait != time.Minute || published("b") {
 			t.Errorf("a different report was published within the grace; the wait is %v", wait)

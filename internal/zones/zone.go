@@ -28,7 +28,7 @@ type Zone struct {
 	Allocatable v1.ResourceList   `json:"allocatable,omitempty"`
 	// Allocations is sorted by pod.
 	Allocations []*Allocation `json:"allocations,omitempty"`
-	// Children is sorted by type, then by name as text.
+	// Children is sorted by type, then by name, with sockets and NUMA nodes in order of ID.
 	Children []*Zone `json:"children,omitempty"`
 }
 
@@ -71,6 +71,10 @@ func (z *Zone) Allocated(name v1.ResourceName) resource.Quantity {
 // child returns the named child, adding it if need be.
 func (z *Zone) child(zoneType, name string) *Zone {
 	i, found := slices.BinarySearchFunc(z.Children, name, func(child *Zone, name string) int {
+		if child.Type == zoneType && (zoneType == TypeSocket || zoneType == TypeNUMA) {
+			// Of two decimal numbers, the shorter is the smaller.
+			return cmp.Or(cmp.Compare(len(child.Name), len(name)), strings.Compare(child.Name, name))
+		}
 		return cmp.Or(strings.Compare(child.Type, zoneType), strings.Compare(child.Name, name))
 	})
 	if !found {

@@ -147,7 +147,7 @@ var _ = Describe("The manifests and examples", framework.Shared, func() {
 		}).Should(MatchError(ContainSubstring("only the objects of its own node")))
 		err := api.Patch(types.MergePatchType).AbsPath(published.CNR.Path, n.Name).Body([]byte(`{"spec": {}}`)).Do(ctx).Error()
 		Expect(err).To(MatchError(ContainSubstring("cannot patch")))
-		_, err = asReporter.CoreV1().Pods("").List(ctx, metav1.ListOptions{})
+		_, err = asReporter.CoreV1().Secrets("").List(ctx, metav1.ListOptions{})
 		Expect(err).To(MatchError(ContainSubstring("cannot list")))
 	})
 

@@ -4,6 +4,7 @@ package e2enode
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 	. "github.com/onsi/gomega"
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
@@ -160,15 +162,54 @@ var _ = Describe("The topology reporter", framework.Shared, func() {
 		shared = framework.Pod("shared", "cpu=100m", "memory=32Mi")
 		shared.Annotations[reporterEnhancement] = "{not JSON"
 		shared = n.RunPod(ctx, shared)
-		bound = framework.Pod("bound", "cpu=1", "memory=64Mi")
-		bound.Annotations[reporterEnhancement] = `{"numa_binding": "true"}`
-		bound = n.RunPod(ctx, bound)
+		// It is pinned for being Guaranteed, and has none of Katalyst's annotations.
+		bound = n.RunPod(ctx, framework.Pod("bound", "cpu=1", "memory=64Mi"))
 		boundConsumer = fmt.Sprintf("Socket/Numa %s/bound/%s cpu=1 memory=64Mi", n.Namespace, bound.UID)
 
 		Eventually(ctx, view.consumers).Should(ConsistOf(boundConsumer))
 		Eventually(ctx, view.attributes).Should(reporterFingerprint(shared, bound))
 		Eventually(ctx, view.taken).Should(And(HaveKeyWithValue("cpu", int64(1)), HaveKeyWithValue("memory", int64(64<<20))))
 		Expect(strings.Count(reporter.Log(), "/shared: annotation "+reporterEnhancement)).To(Equal(1))
+	})
+
+	It("signs the pods that the scheduler's cache signs: all but the Pending", func(ctx context.Context) {
+		job := framework.PodOf("job", framework.Script(framework.Main, "true", "cpu=100m", "memory=32Mi"))
+		job.Spec.RestartPolicy = v1.RestartPolicyNever
+		job = n.WaitSucceeded(ctx, n.CreatePod(ctx, job))
+		refused := n.CreatePod(ctx, framework.Pod("refused", "cpu=1000", "memory=32Mi"))
+		n.WaitFailed(ctx, refused)
+		pending := framework.Pod("pending")
+		pending.Spec.Containers[0].Image = "localhost/missing"
+		pending = n.CreatePod(ctx, pending)
+		Eventually(ctx, n.PodEvents(pending, "ErrImageNeverPull")).ShouldNot(BeEmpty())
+
+		By("adding a static pod with a mirror pod, and one that can have none")
+		for _, namespace := range []string{n.Namespace, "missing"} {
+			static := framework.Pod("static")
+			static.Namespace = namespace
+			Expect(n.WriteFile(ctx, testbed.StaticPodDir+"/"+namespace+".json", framework.Must(json.Marshal(static)))).To(Succeed())
+		}
+		Eventually(ctx, n.PodResources.List).Should(HaveLen(5))
+		mirror := framework.Pod("static-" + n.Name)
+		mirror.Namespace = n.Namespace
+		n.WaitRunning(ctx, mirror)
+
+		By("deleting a pod that is slow to stop")
+		slow := n.RunPod(ctx, framework.PodOf("slow", framework.Script(framework.Main, "sleep 3600")))
+		pods := n.Client.CoreV1().Pods(n.Namespace)
+		Expect(pods.Delete(ctx, slow.Name, *metav1.NewDeleteOptions(3600))).To(Succeed())
+		all := reporterFingerprint(shared, bound, job, refused, mirror, slow)
+		Eventually(ctx, view.attributes).Should(all)
+		Consistently(ctx, view.attributes).Should(all)
+
+		By("removing only finished pods, of which the kubelet says nothing")
+		n.DeletePods(ctx, job, refused)
+		Eventually(ctx, view.attributes).Should(reporterFingerprint(shared, bound, mirror, slow))
+
+		framework.Must(n.Run(ctx, "sh", "-c", "rm "+testbed.StaticPodDir+"/*.json"))
+		Expect(pods.Delete(ctx, slow.Name, *metav1.NewDeleteOptions(1))).To(Succeed())
+		n.DeletePods(ctx, pending, slow, mirror)
+		Eventually(ctx, view.attributes).Should(reporterFingerprint(shared, bound))
 	})
 
 	It("repairs its own fields and leaves others' alone", func(ctx context.Context) {

@@ -19,6 +19,12 @@ rules:
   - apiGroups: [topology.node.k8s.io]
     resources: [noderesourcetopologies]
     verbs: [get, list, watch, create, patch]
+  {{- if .Values.reporter.watchPods }}
+  # For the fingerprint that the scheduler's cache checks.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  {{- end }}
   {{- end }}
   {{- if has "CustomNodeResource" .Values.reporter.publish }}
   - apiGroups: [node.katalyst.kubewharf.io]

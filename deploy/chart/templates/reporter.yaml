@@ -23,6 +23,9 @@ spec:
           args:
             - --publish={{ join "," .Values.reporter.publish }}
             - --poll-period={{ .Values.reporter.pollPeriod }}
+            {{- if not .Values.reporter.watchPods }}
+            - --watch-pods=false
+            {{- end }}
           env:
             - name: NODE_NAME
               valueFrom:
