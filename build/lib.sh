@@ -19,6 +19,8 @@ minor=${BASH_REMATCH[1]}
 release=${BASH_REMATCH[2]:+v$minor${BASH_REMATCH[2]}}
 release=${release:-$(<"$root/patches/$minor/release")}
 
+# The files that patches add. Go's tools skip a folder whose name starts with an underscore.
+overlay=$root/patches/_overlay
 series_dir=$output/series/$release
 tree=$output/src/$release
 # The last patch of every series. make patch-save writes it.
@@ -43,6 +45,13 @@ format_patch() {
 series_entries() {
 	sed -E '/^[[:space:]]*(#|$)/d' "$root/patches/$minor/series"
 }
+
+# patch_header prints a patch's mail headers and message, without the line that ends them.
+patch_header() { sed '/^---$/,$d' "$@"; }
+
+# new_files lists the files that patches name in their trailers, relative to the overlay.
+# The first folder of each says which minors share it, and the rest is its path in Kubernetes.
+new_files() { sed -sn '1,/^---$/s/^New-File: *//p' "$@"; }
 
 # unpacked succeeds if the tree holds a whole copy of upstream.
 unpacked() { [[ -f $tree/.git/refs/tags/upstream ]]; }

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # "open" makes a git tree with one commit for each patch of the series, and
-# "save" writes its commits back to patches/.
+# "save" writes its commits back to patches/, and their new files to the overlay.
 
 source "$(dirname "$0")/lib.sh"
 
@@ -31,12 +31,36 @@ Next: delete those files and run 'git add -A && git am --continue', then 'make p
 
 without_positions() { grep -vE '^(index |@@ )'; }
 
-# write_patch writes the commit $1 of the open tree to the file $2 of patches/.
+# commit_diff is git diff for the commit $1 of the open tree.
+commit_diff() { plain_git -C "$edit" diff --no-renames "${@:2}" "$1^" "$1"; }
+
+# overlay_files says where the files that the commit $1 adds are kept: where its
+# trailers say, or else in the overlay's folder $2.
+overlay_files() {
+	local path file folder
+	for path in $(commit_diff "$1" --name-only --diff-filter=A); do
+		folder=$2
+		for file in $(format_patch "$edit" "$1" | new_files); do
+			[[ ${file#*/} != "$path" ]] || folder=${file%%/*}
+		done
+		echo "$folder/$path"
+	done
+}
+
+# write_patch writes the commit $1 of the open tree to the file $2 of patches/, and its new files to the overlay.
 write_patch() {
+	local stored=$root/patches/$2 written=$edit/.git/written.patch file
+	{
+		format_patch "$edit" "$1" | patch_header | grep -v '^New-File:'
+		overlay_files "$1" "${2%/*}" | sed 's/^/New-File: /'
+		echo ---
+		commit_diff "$1" --diff-filter=a
+	} >"$written"
+	for file in $(new_files "$written"); do
+		plain_git -C "$edit" show "$1:${file#*/}" | install -Dm644 /dev/stdin "$overlay/$file"
+	done
 	# A patch lands on other lines in each release, which is no reason to rewrite it.
-	if ! cmp -s <(format_patch "$edit" "$1" | without_positions) <(without_positions 2>/dev/null <"$root/patches/$2"); then
-		format_patch "$edit" "$1" >"$root/patches/$2"
-	fi
+	cmp -s <(without_positions <"$written") <(without_positions 2>/dev/null <"$stored") || cp "$written" "$stored"
 }
 
 # regenerate writes the generated patch, and leaves the open tree as it was.
@@ -64,7 +88,8 @@ save() {
 	[[ -d $edit/.git ]] || die "no tree is open: run 'make patch-open K8S=$release' first"
 	[[ -z $(plain_git -C "$edit" status --porcelain) && ! -d $edit/.git/rebase-apply && ! -d $edit/.git/rebase-merge ]] ||
 		die "commit the changes in $edit, and finish any am or rebase there, first"
-	local commit entry entries=()
+	local commit entry entries=() added_before
+	added_before=$(new_files "$root"/patches/*/*.patch | sort -u)
 	for commit in $(plain_git -C "$edit" rev-list --reverse base..HEAD); do
 		entry=$(plain_git -C "$edit" log -1 --format='%(trailers:key=Patch-File,valueonly)' "$commit")
 		[[ $entry =~ ^(common|$minor)/[a-z0-9-]+\.patch$ && $entry != *[-/]generated.patch && " ${entries[*]} " != *" $entry "* ]] ||
@@ -72,6 +97,8 @@ save() {
 		entries+=("$entry")
 		write_patch "$commit" "$entry"
 	done
+	# A file that was renamed or deleted leaves the overlay, unless another minor still adds it.
+	comm -23 <(echo "$added_before") <(new_files "$root"/patches/*/*.patch | sort -u) | (cd "$overlay" && xargs -r rm -f)
 	regenerate
 	entries+=("$generated_patch")
 	printf '%s\n' "${entries[@]}" >"$root/patches/$minor/series"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Writes a release's self-contained series to _output/series: a generated patch
-# that adds the manager and the wire API, then the patches of patches/.
+# that adds the manager and the wire API, then the patches of patches/, each with
+# the files that it takes from the overlay.
 
 source "$(dirname "$0")/lib.sh"
 
@@ -37,6 +38,30 @@ Origin: vendor, https://$module
 Forwarded: no
 MESSAGE
 
+# with_new_files prints the stored patch $1 as a whole one.
+with_new_files() {
+	local stored=$root/patches/$1 diff=$work/.git/whole.diff file
+	for file in $(new_files "$stored"); do
+		[[ -f $overlay/$file ]] || die "patches/$1 adds patches/_overlay/$file, which does not exist"
+		install -Dm644 "$overlay/$file" "$work/${file#*/}"
+		plain_git -C "$work" add "${file#*/}"
+	done
+	{
+		sed -n '/^diff --git /,$p' "$stored"
+		plain_git -C "$work" diff --cached
+	} >"$diff"
+	plain_git -C "$work" reset -q
+	patch_header "$stored"
+	echo ---
+	plain_git -C "$work" apply --stat --summary "$diff" || die "patches/$1 is empty or malformed"
+	echo
+	cat "$diff"
+}
+
+unused=$(comm -23 <(find "$overlay" -name '*.go' -printf '%P\n' | sort) <(new_files "$root"/patches/*/*.patch | sort -u))
+[[ -z $unused ]] || die "no patch has a 'New-File:' trailer for these files of patches/_overlay:
+$unused"
+
 rm -rf "$series_dir"
 mkdir -p "$series_dir"
 format_patch "$work" --root >"$series_dir/0001-add-resource-manager.patch"
@@ -44,5 +69,5 @@ number=1
 for entry in $(series_entries); do
 	[[ -f $root/patches/$entry ]] || die "patches/$minor/series lists $entry, which does not exist"
 	((++number))
-	cp "$root/patches/$entry" "$series_dir/$(printf %04d $number)-$(basename "$entry")"
+	with_new_files "$entry" >"$series_dir/$(printf %04d $number)-$(basename "$entry")"
 done

@@ -22,6 +22,12 @@ lint: $(GOLANGCI_LINT) ## Run golangci-lint on every module
 	rm -rf $(PRE2) && cp -r test/compat/katalyst $(PRE2)
 	cd $(PRE2) && mv pre2.mod go.mod && mv pre2.sum go.sum && $(GOLANGCI_LINT) run --config $(CURDIR)/.golangci.yaml --build-tags pre2 ./...
 
+# The overlay compiles only in a patched tree, where verify-patches lints one release's part of it.
+.PHONY: verify-overlay
+verify-overlay: ## Check that the files in patches/_overlay are formatted
+	@unformatted=$$("$$(go env GOROOT)/bin/gofmt" -l patches/_overlay); \
+		[[ -z $$unformatted ]] || { echo "error: run gofmt -w on:" $$unformatted >&2; exit 1; }
+
 .PHONY: verify-patches
 verify-patches: $(GOLANGCI_LINT) ## Check one release's series in full: lint, generated files and four platforms too
 	@build/verify-patches.sh $(GOLANGCI_LINT)
@@ -35,4 +41,4 @@ verify-other-series:
 	@for minor in $(filter-out $(K8S),$(MINORS)); do K8S=$$minor build/verify-series.sh; done
 
 .PHONY: verify
-verify: verify-generated verify-deploy vet lint verify-patches verify-other-series ## Lint, vet, and check generated files and every series
+verify: verify-generated verify-deploy verify-overlay vet lint verify-patches verify-other-series ## Lint, vet, and check generated files and every series
