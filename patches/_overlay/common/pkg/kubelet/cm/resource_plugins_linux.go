@@ -184,20 +184,6 @@ func (cm *pluginContainerManager) GetPluginRegistrationHandlers() map[string]cac
 	return handlers
 }
 
-// admit runs the topology manager's admission of a new pod inside the resource manager's.
-func (cm *pluginContainerManager) admit(ctx context.Context, pod *v1.Pod, topologyAdmit func() lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
-	rejection := cm.manager.Admit(ctx, pod, func() *resourcemanager.Rejection {
-		if result := topologyAdmit(); !result.Admit {
-			return &resourcemanager.Rejection{Reason: result.Reason, Message: result.Message}
-		}
-		return nil
-	})
-	if rejection != nil {
-		return lifecycle.PodAdmitResult{Reason: rejection.Reason, Message: rejection.Message}
-	}
-	return lifecycle.PodAdmitResult{Admit: true}
-}
-
 func (cm *pluginContainerManager) UpdatePluginResources(node *schedulerframework.NodeInfo, attrs *lifecycle.PodAdmitAttributes) error {
 	if err := cm.containerManagerImpl.UpdatePluginResources(node, attrs); err != nil {
 		return err

@@ -24,14 +24,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
 
-// This file fits the resource manager to the interfaces of Kubernetes 1.37.
+// This file fits the resource manager to the signatures that Kubernetes has from 1.37 on.
 
 type machineInfo = cadvisorapi.MachineInfo
 
@@ -41,10 +39,6 @@ func (cm *pluginContainerManager) addHintProvider() {
 
 func (cm *pluginContainerManager) deviceResources() sets.Set[string] {
 	return sets.KeySet(cm.deviceManager.GetAllocatableDevices(cm.logger))
-}
-
-func (cm *pluginContainerManager) podCgroupConfig(pod *v1.Pod, enforceCPULimits bool, cpuPeriod uint64) *ResourceConfig {
-	return ResourceConfigForPod(pod, enforceCPULimits, cpuPeriod, false, cm.MemoryReservationPolicy)
 }
 
 func (cm *pluginContainerManager) podHasExclusiveCPUs(pod *v1.Pod) bool {
@@ -67,22 +61,8 @@ func (cm *pluginContainerManager) InternalContainerLifecycle(logger klog.Logger)
 	return resourcePluginLifecycle{cm.containerManagerImpl.InternalContainerLifecycle(logger), cm.manager}
 }
 
-type resourcePluginAdmitHandler struct {
-	cm       *pluginContainerManager
-	topology lifecycle.PodAdmitHandler
-}
-
 func (h resourcePluginAdmitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	// Plugins hear of a resize only after every other handler has accepted it.
-	if attrs.Operation == lifecycle.ResizeOperation {
-		return h.topology.Admit(ctx, attrs)
-	}
-	return h.cm.admit(ctx, attrs.Pod, func() lifecycle.PodAdmitResult { return h.topology.Admit(ctx, attrs) })
-}
-
-type resourcePluginHintProvider struct {
-	manager *resourcemanager.Manager
-	store   topologymanager.Store
+	return h.cm.admit(ctx, attrs, func() lifecycle.PodAdmitResult { return h.topology.Admit(ctx, attrs) })
 }
 
 func (p resourcePluginHintProvider) GetTopologyHints(_ klog.Logger, pod *v1.Pod, container *v1.Container, _ lifecycle.Operation) map[string][]topologymanager.TopologyHint {
@@ -111,10 +91,6 @@ func (p resourcePluginHintProvider) aligned(logger klog.Logger, pod *v1.Pod, con
 	}
 }
 
-type resourcePluginHandler struct {
-	manager *resourcemanager.Manager
-}
-
 func (h resourcePluginHandler) ValidatePlugin(_ context.Context, name, endpoint string, versions []string) error {
 	return h.manager.ValidatePlugin(name, endpoint, versions)
 }
@@ -125,23 +101,4 @@ func (h resourcePluginHandler) RegisterPlugin(_ context.Context, name, endpoint 
 
 func (h resourcePluginHandler) DeRegisterPlugin(_ context.Context, name, endpoint string) {
 	h.manager.DeregisterPlugin(name, endpoint)
-}
-
-type resourcePluginLifecycle struct {
-	InternalContainerLifecycle
-	manager *resourcemanager.Manager
-}
-
-func (l resourcePluginLifecycle) PreCreateContainer(logger klog.Logger, pod *v1.Pod, container *v1.Container, containerConfig *runtimeapi.ContainerConfig) error {
-	if err := l.InternalContainerLifecycle.PreCreateContainer(logger, pod, container, containerConfig); err != nil {
-		return err
-	}
-	return l.manager.PreCreate(pod, container.Name, containerConfig.Linux.Resources)
-}
-
-func (l resourcePluginLifecycle) PreStartContainer(logger klog.Logger, pod *v1.Pod, container *v1.Container, containerID string) error {
-	if err := l.InternalContainerLifecycle.PreStartContainer(logger, pod, container, containerID); err != nil {
-		return err
-	}
-	return l.manager.PreStart(pod, container.Name, containerID)
 }

@@ -20,11 +20,13 @@ import (
 	"context"
 
 	v1 "k8s.io/api/core/v1"
-	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
+
+// triggerResourcePluginChanged is the reason that the kubelet logs and counts for a retry of pending resizes.
+const triggerResourcePluginChanged = "resource_plugin_changed"
 
 // withResourcePluginAdmission wraps the admit handlers, and lets the resource
 // manager fail a pod that it had to admit before a plugin could answer.
@@ -33,8 +35,8 @@ func (kl *Kubelet) withResourcePluginAdmission(handlers lifecycle.PodAdmitHandle
 	if !enabled {
 		return handlers
 	}
-	host.OnResizePossible(func(context.Context) { kl.allocationManager.RetryPendingResizes("resource_plugin_changed") })
 	admission := &resourcePluginAdmission{manager: host.ResourceManager(), handlers: handlers, kubelet: kl}
+	host.OnResizePossible(admission.retryResizes)
 	kl.AddPodSyncHandler(admission)
 	return lifecycle.PodAdmitHandlers{admission}
 }
@@ -47,15 +49,13 @@ type resourcePluginAdmission struct {
 	kubelet  *Kubelet
 }
 
-func (a *resourcePluginAdmission) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	// This release does not say which operation it admits.
-	resizing := a.manager.Admitted(attrs.Pod.UID)
-	if !resizing && (a.kubelet.podWorkers.IsPodTerminationRequested(attrs.Pod.UID) || podutil.IsPodPhaseTerminal(attrs.Pod.Status.Phase)) {
-		// Such a pod is never added, so this is the retry of a resize that was still pending when it stopped.
-		return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: "the pod has stopped"}
+func (a *resourcePluginAdmission) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, ask func(lifecycle.PodAdmitHandler) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+	resizing, err := a.isResize(attrs)
+	if err != nil {
+		return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
 	}
 	for _, handler := range a.handlers {
-		if result := handler.Admit(attrs); !result.Admit {
+		if result := ask(handler); !result.Admit {
 			if !resizing {
 				a.manager.Withdraw(attrs.Pod.UID)
 			}
@@ -63,7 +63,7 @@ func (a *resourcePluginAdmission) Admit(attrs *lifecycle.PodAdmitAttributes) lif
 		}
 	}
 	if resizing {
-		if err := a.manager.Resize(context.TODO(), attrs.Pod); err != nil {
+		if err := a.manager.Resize(ctx, attrs.Pod); err != nil {
 			return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
 		}
 	}

@@ -24,14 +24,12 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
-	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
 
-// This file fits the resource manager to the interfaces of Kubernetes 1.35.
+// This file fits the resource manager to the signatures that Kubernetes has before 1.37.
 
 type machineInfo = cadvisorapi.MachineInfo
 
@@ -41,10 +39,6 @@ func (cm *pluginContainerManager) addHintProvider() {
 
 func (cm *pluginContainerManager) deviceResources() sets.Set[string] {
 	return sets.KeySet(cm.deviceManager.GetAllocatableDevices())
-}
-
-func (cm *pluginContainerManager) podCgroupConfig(pod *v1.Pod, enforceCPULimits bool, cpuPeriod uint64) *ResourceConfig {
-	return ResourceConfigForPod(pod, enforceCPULimits, cpuPeriod, false)
 }
 
 func (cm *pluginContainerManager) podHasExclusiveCPUs(pod *v1.Pod) bool {
@@ -67,22 +61,8 @@ func (cm *pluginContainerManager) InternalContainerLifecycle() InternalContainer
 	return resourcePluginLifecycle{cm.containerManagerImpl.InternalContainerLifecycle(), cm.manager}
 }
 
-type resourcePluginAdmitHandler struct {
-	cm       *pluginContainerManager
-	topology lifecycle.PodAdmitHandler
-}
-
 func (h resourcePluginAdmitHandler) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	// Plugins hear of a resize only after every other handler has accepted it.
-	if h.cm.manager.Admitted(attrs.Pod.UID) {
-		return h.topology.Admit(attrs)
-	}
-	return h.cm.admit(klog.NewContext(context.TODO(), h.cm.logger), attrs.Pod, func() lifecycle.PodAdmitResult { return h.topology.Admit(attrs) })
-}
-
-type resourcePluginHintProvider struct {
-	manager *resourcemanager.Manager
-	store   topologymanager.Store
+	return h.cm.admit(klog.NewContext(context.TODO(), h.cm.logger), attrs, func() lifecycle.PodAdmitResult { return h.topology.Admit(attrs) })
 }
 
 func (p resourcePluginHintProvider) GetTopologyHints(pod *v1.Pod, container *v1.Container) map[string][]topologymanager.TopologyHint {
@@ -94,13 +74,21 @@ func (p resourcePluginHintProvider) GetPodTopologyHints(pod *v1.Pod) map[string]
 }
 
 func (p resourcePluginHintProvider) Allocate(pod *v1.Pod, container *v1.Container) error {
-	affinity := p.store.GetAffinity(string(pod.UID), container.Name)
-	p.manager.Aligned(pod.UID, container.Name, affinity.Plain())
+	p.aligned(pod, *container)
 	return nil
 }
 
-type resourcePluginHandler struct {
-	manager *resourcemanager.Manager
+func (p resourcePluginHintProvider) AllocatePod(pod *v1.Pod) error {
+	p.aligned(pod, pod.Spec.InitContainers...)
+	p.aligned(pod, pod.Spec.Containers...)
+	return nil
+}
+
+func (p resourcePluginHintProvider) aligned(pod *v1.Pod, containers ...v1.Container) {
+	for _, container := range containers {
+		affinity := p.store.GetAffinity(string(pod.UID), container.Name)
+		p.manager.Aligned(pod.UID, container.Name, affinity.Plain())
+	}
 }
 
 func (h resourcePluginHandler) ValidatePlugin(name, endpoint string, versions []string) error {
@@ -113,23 +101,4 @@ func (h resourcePluginHandler) RegisterPlugin(name, endpoint string, _ []string,
 
 func (h resourcePluginHandler) DeRegisterPlugin(name, endpoint string) {
 	h.manager.DeregisterPlugin(name, endpoint)
-}
-
-type resourcePluginLifecycle struct {
-	InternalContainerLifecycle
-	manager *resourcemanager.Manager
-}
-
-func (l resourcePluginLifecycle) PreCreateContainer(logger klog.Logger, pod *v1.Pod, container *v1.Container, containerConfig *runtimeapi.ContainerConfig) error {
-	if err := l.InternalContainerLifecycle.PreCreateContainer(logger, pod, container, containerConfig); err != nil {
-		return err
-	}
-	return l.manager.PreCreate(pod, container.Name, containerConfig.Linux.Resources)
-}
-
-func (l resourcePluginLifecycle) PreStartContainer(logger klog.Logger, pod *v1.Pod, container *v1.Container, containerID string) error {
-	if err := l.InternalContainerLifecycle.PreStartContainer(logger, pod, container, containerID); err != nil {
-		return err
-	}
-	return l.manager.PreStart(pod, container.Name, containerID)
 }
