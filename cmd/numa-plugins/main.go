@@ -24,6 +24,10 @@ import (
 )
 
 type config struct {
+	// APIVersion and Kind are for tools that expect them in every file. They are not read.
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+
 	CPU    cpupool.Config       `json:"cpu"`
 	Memory pinning.MemoryConfig `json:"memory"`
 	NIC    nic.Config           `json:"nic"`

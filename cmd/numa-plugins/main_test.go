@@ -19,7 +19,7 @@ func writeConfig(t *testing.T, text string) string {
 
 func TestCheckPrintsTheZones(t *testing.T) {
 	var out bytes.Buffer
-	config := writeConfig(t, "nic:\r\n  interfaces:\r\n  - {name: lo, speedMbps: 1000, reservedMbps: 100, numaNode: 0}\r\n")
+	config := writeConfig(t, "apiVersion: v1\r\nkind: Config\r\nnic:\r\n  interfaces:\r\n  - {name: lo, speedMbps: 1000, reservedMbps: 100, numaNode: 0}\r\n")
 	require.NoError(t, run(t.Context(), []string{"--check", "--plugins", "nic,cpu", "--config", config}, &out, t.Output()))
 	require.Regexp(t, `(?m)^cpu +0 `, out.String())
 	require.Regexp(t, `(?m)/nic-bandwidth +0 +lo +1000 +900$`, out.String())
@@ -35,7 +35,7 @@ func TestMistakesAreNamed(t *testing.T) {
 		"want at least one":                              {"--plugins="},
 		`unexpected argument "cpu"`:                      {"cpu"},
 		"no such file":                                   {"--config", "/nonexistent.yaml"},
-		`"cpu.reservedCpus": unknown key`:                {"--config", writeConfig(t, "cpu: {reservedCpus: 0}")},
+		`unknown field "cpu.reservedCpus"`:               {"--config", writeConfig(t, "cpu: {reservedCpus: 0}")},
 		`"cpu.reservedCPUs": bad value "a"`:              {"--config", writeConfig(t, "cpu: {reservedCPUs: a}")},
 		"cpu.reservedCPUs: 99999 is not":                 {"--config", writeConfig(t, "cpu: {reservedCPUs: 99999}")},
 		"[0].numaNode: the machine has no NUMA node 999": reserve("{numaNode: 999}"),

@@ -9,6 +9,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -19,7 +20,7 @@ func twoNICs(t *testing.T) resourceplugin.Plugin {
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "slow"), 0o700))
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "fast"), 0o700))
 	plugin, err := nic.Plugin(twoNodes.Topology(), nic.Config{Interfaces: []nic.Interface{
-		{Name: "slow", SpeedMbps: 1000, NUMANode: new(0)}, {Name: "fast", SpeedMbps: 10000, NUMANode: new(1)},
+		{Name: "slow", SpeedMbps: 1000, NUMANode: new(configfile.Int(0))}, {Name: "fast", SpeedMbps: 10000, NUMANode: new(configfile.Int(1))},
 	}}, dir)
 	require.NoError(t, err)
 	return plugin
@@ -52,7 +53,7 @@ func TestANICKeepsItsLoadOnAnotherNode(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "eth0"), 0o700))
 	on := func(node int) resourceplugin.Plugin {
-		plugin, err := nic.Plugin(twoNodes.Topology(), nic.Config{Interfaces: []nic.Interface{{Name: "eth0", SpeedMbps: 1000, NUMANode: &node}}}, dir)
+		plugin, err := nic.Plugin(twoNodes.Topology(), nic.Config{Interfaces: []nic.Interface{{Name: "eth0", SpeedMbps: 1000, NUMANode: new(configfile.Int(node))}}}, dir)
 		require.NoError(t, err)
 		return plugin
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/machinetest"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -41,7 +42,7 @@ func drawPod(t *rapid.T, uid string) *pod {
 func TestPodsComeGoAndResizeOnAnyMachine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		topology := machinetest.Draw(t)
-		config := cpupool.Config{SpreadAcrossNodes: rapid.Bool().Draw(t, "spread"), AlignBySocket: rapid.Bool().Draw(t, "bySocket")}
+		config := cpupool.Config{SpreadAcrossNodes: configfile.Bool(rapid.Bool().Draw(t, "spread")), AlignBySocket: configfile.Bool(rapid.Bool().Draw(t, "bySocket"))}
 		n := newNode(t, topology, config)
 		n.restricted, n.podScope = rapid.Bool().Draw(t, "restricted"), rapid.Bool().Draw(t, "podScope")
 		var pods []*pod

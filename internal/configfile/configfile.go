@@ -2,12 +2,12 @@
 //
 // A file is YAML or JSON, in UTF-8 or, with a byte order mark, UTF-16. Comments
 // start with #, or with // on a line of their own. Nothing else is ignored: an
-// unknown key, a repeated key, a bad value or a second document is an error that
-// gives the line and the key's full path.
+// unknown key, a repeated key, a bad value or a second document is an error.
 package configfile
 
 import (
 	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -15,30 +15,20 @@ import (
 	"reflect"
 	"regexp"
 
-	"go.yaml.in/yaml/v3"
+	goyaml "go.yaml.in/yaml/v3"
+	kjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
 )
 
 const maxSize = 1 << 20
 
 var slashComment = regexp.MustCompile(`(?m)^(\x{FEFF}?)[ \t]*//.*`)
 
-// pastedMistakes are the causes of a syntax error that are hard to see.
-var pastedMistakes = []struct {
-	pattern *regexp.Regexp
-	cause   string
-}{
-	{regexp.MustCompile("(?m)^```"), "is a Markdown fence"},
-	{regexp.MustCompile(`\x{A0}`), "has a no-break space"},
-	{regexp.MustCompile(`(?m)^ *\t`), "is indented with a tab, which only JSON allows"},
-}
-
-// Load reads the file into the struct that config points to. Keys are the names
-// in its json tags. Fields that the file leaves out or empty keep their values,
-// so set the defaults first.
+// Load reads the file into the struct that config points to, by its json tags.
+// Fields that the file leaves out keep their values.
 //
-// Fields can be structs, pointers, slices, maps with string keys, strings,
-// booleans, numbers, time.Duration, and types that unmarshal themselves from text
-// or from a JSON string, such as resource.Quantity.
+// Quotes never matter, because each value reaches its field as text. So a value's
+// field is a string or an encoding.TextUnmarshaler, such as [Bool] or [Int].
 func Load(path string, config any) error {
 	file, err := os.Open(path)
 	if err != nil {
@@ -52,42 +42,79 @@ func Load(path string, config any) error {
 	if len(data) > maxSize {
 		return fmt.Errorf("%s: larger than the limit of 1 MiB for a configuration file", path)
 	}
-	if err := parse(data, config); err != nil {
+	if err := decode(data, config); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
-func parse(data []byte, config any) error {
-	data = slashComment.ReplaceAll(data, []byte("$1"))
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-	found := false
-	for {
-		var document yaml.Node
+func decode(data []byte, config any) error {
+	data, err := onlyDocument(slashComment.ReplaceAll(data, []byte("$1")))
+	if err != nil {
+		return err
+	}
+	if data, err = yaml.YAMLToJSONStrict(data); err != nil {
+		return err
+	}
+	unknown, err := kjson.UnmarshalStrict(data, config, kjson.DisallowUnknownFields)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return describe(mismatch)
+	}
+	return errors.Join(append(unknown, err)...)
+}
+
+// onlyDocument returns the file's one document with its values quoted. Left to
+// itself, YAMLToJSONStrict would ignore a second document and read 010 as 8.
+func onlyDocument(data []byte) (only []byte, err error) {
+	for decoder := goyaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document goyaml.Node
+		var content any
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return nil
+			return only, nil
 		} else if err != nil {
-			return explain(err, data)
+			return nil, err
 		}
-		root := document.Content[0]
-		if isNull(root) {
+		// This also finds repeated keys, while their lines are still the file's.
+		if err := document.Decode(&content); err != nil {
+			return nil, err
+		}
+		if content == nil {
 			continue
 		}
-		if found {
-			return fmt.Errorf("line %d: a second document; put all settings in one", root.Line)
+		if only != nil {
+			return nil, fmt.Errorf("line %d: a second document; put all settings in one", document.Content[0].Line)
 		}
-		found = true
-		if err := decode(root, reflect.ValueOf(config).Elem(), ""); err != nil {
-			return err
+		quote(&document)
+		if only, err = goyaml.Marshal(&document); err != nil {
+			return nil, err
 		}
 	}
 }
 
-func explain(err error, data []byte) error {
-	for _, mistake := range pastedMistakes {
-		if at := mistake.pattern.FindIndex(data); at != nil {
-			return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(data[:at[0]], []byte("\n")), mistake.cause)
-		}
+func quote(node *goyaml.Node) {
+	node.HeadComment, node.LineComment, node.FootComment = "", "", ""
+	if node.Kind == goyaml.ScalarNode && node.ShortTag() != "!!null" {
+		node.Tag, node.Style = "!!str", goyaml.DoubleQuotedStyle
 	}
-	return err
+	for _, child := range node.Content {
+		quote(child)
+	}
+}
+
+// describe speaks of keys and values, where the decoder speaks of Go's types.
+func describe(mismatch *json.UnmarshalTypeError) error {
+	problem := "want a single value"
+	switch {
+	case mismatch.Type == badValueType:
+		problem = mismatch.Value
+	case mismatch.Type.Implements(textType) || reflect.PointerTo(mismatch.Type).Implements(textType):
+	case mismatch.Type.Kind() == reflect.Struct || mismatch.Type.Kind() == reflect.Map:
+		problem = "want keys and values, each as in `key: value`"
+	case mismatch.Type.Kind() == reflect.Slice:
+		problem = "want a list"
+	}
+	if mismatch.Field == "" {
+		return errors.New(problem)
+	}
+	return fmt.Errorf("%q: %s", mismatch.Field, problem)
 }

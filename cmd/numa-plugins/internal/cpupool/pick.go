@@ -151,7 +151,7 @@ func (p *Pool) compareHomes(a, b cores, n int) int {
 		whole := g.sum(func(c core) int { return len(c.free) / c.size * c.size })
 		return whole >= n/p.threads*p.threads
 	}
-	spreadable := func(g cores) bool { return p.config.SpreadAcrossCores && g.untouched() >= n }
+	spreadable := func(g cores) bool { return bool(p.config.SpreadAcrossCores) && g.untouched() >= n }
 	return cmp.Or(
 		compareWanted(spreadable(a), spreadable(b)),
 		compareWanted(a.own() > 0, b.own() > 0),

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
@@ -18,17 +19,17 @@ type Config struct {
 	// ReservedCPUs are never exclusive. The default is the lowest CPU that is not isolated.
 	ReservedCPUs List `json:"reservedCPUs"`
 	// StrictReservation keeps the shared pool off the reserved CPUs too.
-	StrictReservation bool `json:"strictReservation"`
+	StrictReservation configfile.Bool `json:"strictReservation"`
 	// SharedCPUs never leave the shared pool.
 	SharedCPUs List `json:"sharedCPUs"`
 	// WholeCores never splits a core's threads between owners.
-	WholeCores bool `json:"wholeCores"`
+	WholeCores configfile.Bool `json:"wholeCores"`
 	// SpreadAcrossCores takes one thread of each core before a second of any.
-	SpreadAcrossCores bool `json:"spreadAcrossCores"`
+	SpreadAcrossCores configfile.Bool `json:"spreadAcrossCores"`
 	// SpreadAcrossNodes evenly splits a container that needs several NUMA nodes.
-	SpreadAcrossNodes bool `json:"spreadAcrossNodes"`
+	SpreadAcrossNodes configfile.Bool `json:"spreadAcrossNodes"`
 	// AlignBySocket also prefers wider sets of NUMA nodes, if they need no more sockets.
-	AlignBySocket bool `json:"alignBySocket"`
+	AlignBySocket configfile.Bool `json:"alignBySocket"`
 	// IsolatedCPUs says whether exclusive CPUs come from the kernel's isolated ones.
 	IsolatedCPUs IsolatedUse `json:"isolatedCPUs"`
 }
@@ -44,11 +45,12 @@ var spaceAroundPunctuation = regexp.MustCompile(`\s*([,-])\s*`)
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (l *List) UnmarshalText(text []byte) (err error) {
 	list := spaceAroundPunctuation.ReplaceAllString(strings.TrimSpace(string(text)), "$1")
-	if !cpuList.MatchString(list) {
-		return errors.New(`want a list of CPUs such as "0-3,8"`)
+	if cpuList.MatchString(list) {
+		if l.CPUSet, err = cpuset.Parse(list); err == nil {
+			return nil
+		}
 	}
-	l.CPUSet, err = cpuset.Parse(list)
-	return err
+	return configfile.BadValue(text, `a list of CPUs such as "0-3,8"`)
 }
 
 // IsolatedUse is a value of Config.IsolatedCPUs.

@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/machinetest"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
@@ -45,10 +46,10 @@ func TestTakeOnAnyMachine(t *testing.T) {
 		layout := rapid.IntRange(0, 2).Draw(t, "layout")
 		config := Config{
 			ReservedCPUs:      List{machinetest.Subset(t, lowest(topology.CPUs(), 3), "reserved")},
-			StrictReservation: rapid.Bool().Draw(t, "strict"),
+			StrictReservation: configfile.Bool(rapid.Bool().Draw(t, "strict")),
 			WholeCores:        layout == 1,
 			SpreadAcrossCores: layout == 2,
-			SpreadAcrossNodes: rapid.Bool().Draw(t, "spreadAcrossNodes"),
+			SpreadAcrossNodes: configfile.Bool(rapid.Bool().Draw(t, "spreadAcrossNodes")),
 			IsolatedCPUs:      rapid.SampledFrom([]IsolatedUse{IsolatedPrefer, IsolatedNever}).Draw(t, "isolatedCPUs"),
 		}
 		pool, err := New(topology, config)

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
@@ -24,10 +25,10 @@ type Config struct {
 
 // Interface names a NIC, and overrides what sysfs says of it.
 type Interface struct {
-	Name         string `json:"name"`
-	SpeedMbps    uint32 `json:"speedMbps"`
-	ReservedMbps uint32 `json:"reservedMbps"`
-	NUMANode     *int   `json:"numaNode"`
+	Name         string            `json:"name"`
+	SpeedMbps    configfile.Uint32 `json:"speedMbps"`
+	ReservedMbps configfile.Uint32 `json:"reservedMbps"`
+	NUMANode     *configfile.Int   `json:"numaNode"`
 }
 
 // scanner reads the NICs from sysfs.
@@ -43,7 +44,7 @@ func (s scanner) validate() error {
 		switch {
 		case slices.ContainsFunc(s.config.Interfaces[:i], func(other Interface) bool { return other.Name == nic.Name }):
 			return fmt.Errorf("nic.interfaces[%d].name: %q is listed twice", i, nic.Name)
-		case nic.NUMANode != nil && !slices.Contains(s.nodes, *nic.NUMANode):
+		case nic.NUMANode != nil && !slices.Contains(s.nodes, int(*nic.NUMANode)):
 			return fmt.Errorf("nic.interfaces[%d].numaNode: the machine has no NUMA node %d", i, *nic.NUMANode)
 		}
 	}
@@ -112,7 +113,7 @@ func (s scanner) speed(nic Interface) int {
 
 func (s scanner) node(nic Interface) int {
 	if nic.NUMANode != nil {
-		return *nic.NUMANode
+		return int(*nic.NUMANode)
 	}
 	if len(s.nodes) == 1 {
 		return s.nodes[0]

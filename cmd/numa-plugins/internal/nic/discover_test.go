@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 )
 
 // sysfs builds a /sys/class/net, with device links as the kernel makes them.
@@ -54,7 +56,7 @@ func TestPhysicalNICsAreFound(t *testing.T) {
 
 func TestSettingsOverrideSysfs(t *testing.T) {
 	s := scanner{dir: sysfs(t), nodes: []int{0, 1}, config: Config{[]Interface{
-		{Name: "veth1", NUMANode: new(1)}, {Name: "down", SpeedMbps: 500, ReservedMbps: 100},
+		{Name: "veth1", NUMANode: new(configfile.Int(1))}, {Name: "down", SpeedMbps: 500, ReservedMbps: 100},
 	}}}
 	require.NoError(t, s.validate())
 	require.Equal(t, []string{"veth1 on 1: 10000-0", "down on 0: 500-100"}, describe(s))
@@ -64,7 +66,7 @@ func TestSettingsOverrideSysfs(t *testing.T) {
 	for want, interfaces := range map[string][]Interface{
 		`has no interface "../net"`:        {{Name: "../net"}},
 		`[1].name: "eth0" is listed twice`: {{Name: "eth0"}, {Name: "eth0"}},
-		"no NUMA node 2":                   {{Name: "eth0", NUMANode: new(2)}},
+		"no NUMA node 2":                   {{Name: "eth0", NUMANode: new(configfile.Int(2))}},
 		"reservedMbps: 30000 is more":      {{Name: "eth0", ReservedMbps: 30000}},
 	} {
 		s.config.Interfaces = interfaces

@@ -9,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
@@ -21,9 +22,9 @@ type MemoryConfig struct {
 
 // Reservation is what pinned containers cannot have of one NUMA node.
 type Reservation struct {
-	NUMANode int `json:"numaNode"`
+	NUMANode configfile.Int `json:"numaNode"`
 	// Limits holds quantities of memory and of hugepages-SIZE.
-	Limits map[string]resource.Quantity `json:"limits"`
+	Limits map[string]configfile.Quantity `json:"limits"`
 }
 
 // bank is the machine's regular memory, or its huge pages of one size.
@@ -55,13 +56,13 @@ func newBanks(topology *machine.Topology, config MemoryConfig) ([]bank, error) {
 	}
 	for i, reservation := range config.ReservedMemory {
 		key := fmt.Sprintf("memory.reservedMemory[%d]", i)
-		if _, found := topology.Node(reservation.NUMANode); !found {
+		if _, found := topology.Node(int(reservation.NUMANode)); !found {
 			return nil, fmt.Errorf("%s.numaNode: the machine has no NUMA node %d", key, reservation.NUMANode)
 		}
 		for name, quantity := range reservation.Limits {
 			err := fmt.Errorf("the machine has no %s", name)
 			if b := find(name); b >= 0 {
-				err = banks[b].reserve(reservation.NUMANode, quantity)
+				err = banks[b].reserve(int(reservation.NUMANode), quantity.Value)
 			}
 			if err != nil {
 				return nil, fmt.Errorf("%s.limits.%s: %w", key, name, err)

@@ -46,7 +46,7 @@ func Plugins(topology *machine.Topology, cpu *cpupool.Config, memory *MemoryConf
 		if p.pool, err = cpupool.New(topology, *cpu); err != nil {
 			return nil, err
 		}
-		p.alignBySocket = cpu.AlignBySocket
+		p.alignBySocket = bool(cpu.AlignBySocket)
 		plugins = append(plugins, p.cpuPlugin())
 	}
 	if memory != nil {
