@@ -77,6 +77,42 @@ var _ = Describe("The kubelet's settings", func() {
 		}
 	})
 
+	It("stop it at start, naming the field and a good value, when the period is not a duration", func(ctx context.Context) {
+		const field, dropIns = "qosResourceManagerReconcilePeriod", "/etc/kubernetes/kubelet.conf.d"
+		n := framework.StartNode(ctx, testbed.Options{DeferKubelet: true})
+		write := func(file, setting string) {
+			Expect(n.WriteFile(ctx, file, []byte("apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\n"+setting+"\n"))).To(Succeed())
+		}
+		lastWords := func() string {
+			kubelet := framework.Must(n.LaunchKubelet(ctx))
+			Eventually(ctx, kubelet.Exited()).Should(BeClosed())
+			Expect(kubelet.Wait(ctx)).To(Equal(1))
+			lines := strings.Split(strings.TrimSpace(kubelet.Log()), "\n")
+			return lines[len(lines)-1]
+		}
+		for file, flag := range map[string]string{
+			"/etc/kubernetes/typed.yaml": "--config=/etc/kubernetes/typed.yaml",
+			dropIns + "/10-typed.conf":   "--config-dir=" + dropIns,
+		} {
+			n.Kubelet.Flags = []string{flag}
+			for _, period := range []string{`3`, `"3"`, `3 s`, `0.5`, `3sec`, `[3s]`, ``} {
+				write(file, field+": "+period)
+				Expect(lastWords()).To(And(ContainSubstring(field), ContainSubstring("such as 3s")), "%s in %s", period, file)
+			}
+
+			By("not blaming it for another field")
+			write(file, field+": 3s\nsyncFrequency: 3")
+			Expect(lastWords()).To(And(ContainSubstring("cannot unmarshal number"), Not(ContainSubstring(field))))
+		}
+
+		By("starting once a later drop-in corrects it")
+		write(dropIns+"/10-typed.conf", field+": 3")
+		write(dropIns+"/20-corrected.conf", field+": 2s")
+		n.Kubelet.Flags = []string{"--config-dir=" + dropIns}
+		Expect(n.StartKubelet(ctx)).To(Succeed())
+		Expect(n.Configz(ctx)).To(HaveKeyWithValue(field, "2s"))
+	})
+
 	DescribeTable("refuse a plugin's cpuset beside", func(ctx context.Context, property string, config kubeletConfig) {
 		n := startQuickNode(ctx, config)
 		plugin := n.StartPlugin(ctx, setting(coreResource, property, "0"))
