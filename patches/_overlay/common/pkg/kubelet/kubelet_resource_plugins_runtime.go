@@ -19,10 +19,8 @@ package kubelet
 import (
 	"context"
 
-	"k8s.io/apimachinery/pkg/types"
 	internalapi "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	kubelettypes "k8s.io/kubelet/pkg/types"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 )
@@ -31,7 +29,7 @@ import (
 // with the resource manager's, or undoing them.
 func (kl *Kubelet) withResourcePluginValues(runtime internalapi.RuntimeService) internalapi.RuntimeService {
 	if host, enabled := kl.containerManager.(cm.ResourcePluginHost); enabled {
-		return &resourcePluginRuntime{RuntimeService: runtime, manager: host.ResourceManager(), kubelet: kl}
+		return &resourcePluginRuntime{RuntimeService: runtime, manager: host.ResourceManager()}
 	}
 	return runtime
 }
@@ -39,7 +37,6 @@ func (kl *Kubelet) withResourcePluginValues(runtime internalapi.RuntimeService) 
 type resourcePluginRuntime struct {
 	internalapi.RuntimeService
 	manager *resourcemanager.Manager
-	kubelet *Kubelet
 }
 
 func (r *resourcePluginRuntime) StartContainer(ctx context.Context, containerID string) error {
@@ -52,20 +49,4 @@ func (r *resourcePluginRuntime) UpdateContainerResources(ctx context.Context, co
 	return r.manager.Update(containerID, resources.GetLinux(), func() error {
 		return r.RuntimeService.UpdateContainerResources(ctx, containerID, resources)
 	})
-}
-
-// ContainerStatus hides a plugin's CPU shares. The kubelet would report them as the
-// container's CPU request, which the scheduler and admission take off the node's capacity.
-func (r *resourcePluginRuntime) ContainerStatus(ctx context.Context, containerID string, verbose bool) (*runtimeapi.ContainerStatusResponse, error) {
-	response, err := r.RuntimeService.ContainerStatus(ctx, containerID, verbose)
-	labels, resources := response.GetStatus().GetLabels(), response.GetStatus().GetResources().GetLinux()
-	pod, container := types.UID(kubelettypes.GetPodUID(labels)), kubelettypes.GetContainerName(labels)
-	if resources != nil && r.manager.SetsCPUShares(pod, container) {
-		// With no shares, the kubelet falls back on what it reported last.
-		resources.CpuShares = 0
-		if allocated, found := r.kubelet.allocationManager.GetContainerResourceAllocation(pod, container); found {
-			resources.CpuShares = int64(cm.MilliCPUToShares(allocated.Requests.Cpu().MilliValue()))
-		}
-	}
-	return response, err
 }

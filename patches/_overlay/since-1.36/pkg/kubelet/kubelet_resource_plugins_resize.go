@@ -16,8 +16,16 @@ limitations under the License.
 
 package kubelet
 
-import "k8s.io/kubernetes/pkg/kubelet/lifecycle"
+import (
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
+	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+)
 
 func (a *resourcePluginAdmission) isResize(attrs *lifecycle.PodAdmitAttributes) (bool, error) {
 	return attrs.Operation == lifecycle.ResizeOperation, nil
+}
+
+func (s *resourcePluginStatus) SetPodStatus(logger klog.Logger, pod *v1.Pod, status v1.PodStatus) (v1.PodStatus, bool) {
+	return s.Manager.SetPodStatus(logger, pod, s.withAllocated(pod, status))
 }

@@ -19,6 +19,8 @@ package kubelet
 import (
 	"errors"
 
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
@@ -33,4 +35,8 @@ func (a *resourcePluginAdmission) isResize(attrs *lifecycle.PodAdmitAttributes) 
 		return true, errors.New("the pod has stopped")
 	}
 	return false, nil
+}
+
+func (s *resourcePluginStatus) SetPodStatus(logger klog.Logger, pod *v1.Pod, status v1.PodStatus) {
+	s.Manager.SetPodStatus(logger, pod, s.withAllocated(pod, status))
 }
