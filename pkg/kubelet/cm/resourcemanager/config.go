@@ -25,6 +25,8 @@ type Config struct {
 	BootID    string
 	CPUs      cpuset.CPUSet
 	NUMANodes numa.Mask
+	// CgroupMounts holds the mount point of each cgroup controller.
+	CgroupMounts map[string]string
 	// ReservedProperties names the kubelet component that writes an OCI property, by property.
 	ReservedProperties map[string]string
 

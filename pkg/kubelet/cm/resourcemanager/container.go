@@ -13,6 +13,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/systemd"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -132,8 +133,7 @@ func (m *Manager) Update(containerID string, resources *runtimeapi.LinuxContaine
 		// The kubelet's update leaves cpusets alone, and only the enforcer knows which are current.
 		m.valuesOf(key, anyGrant).Select(func(property string) bool { return !cgroup.IsCpuset(property) }).ApplyTo(resources)
 	}
-	defer m.enforcer.Overwritten(containerID)
-	return send()
+	return m.enforcer.Overwrite(containerID, send)
 }
 
 // LiftsQuota reports whether a plugin has taken the CFS quota off a container
@@ -203,6 +203,12 @@ func (m *Manager) enforcerHooks() enforcer.Hooks {
 		},
 		Failed: func(key enforcer.Key, err error) {
 			warn(key, eventUpdateFailed, "the runtime did not apply the plugins' values: "+answer.Text(err.Error()))
+		},
+		Drifted: func(key enforcer.Key, wanted, found cgroup.Values) {
+			warn(key, eventRepaired, fmt.Sprintf("something else has changed %v to %v; repairing it", wanted, found))
+		},
+		UnitCorrected: func(correction systemd.Correction) {
+			m.nodeEvent(v1.EventTypeWarning, eventUnitCorrected, fmt.Sprintf("The container runtime gives systemd wrong values: %v. The kubelet corrects each unit; upgrade the runtime", correction))
 		},
 		Contested: func(key enforcer.Key, wanted, found cgroup.Values) {
 			warn(key, eventContested, fmt.Sprintf("something else, such as an NRI plugin, keeps changing %v to %v; repairing it less and less often", wanted, found))

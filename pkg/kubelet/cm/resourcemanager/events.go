@@ -19,17 +19,19 @@ const (
 	eventWaiting      = "WaitingForResourcePlugin"
 	eventIgnored      = "ResourcePluginIgnored"
 	eventUpdateFailed = "ResourceUpdateFailed"
+	eventRepaired     = "ResourceRepaired"
 	eventContested    = "ResourceConflict"
 
-	eventRegistered   = "ResourcePluginRegistered"
-	eventDisconnected = "ResourcePluginDisconnected"
-	eventRejected     = "ResourcePluginRejected"
-	eventUnsupported  = "ResourcePluginUnsupportedOption"
-	eventNameConflict = "ResourceNameConflict"
-	eventRetired      = "ResourceRetired"
-	eventSetAside     = "ResourceCheckpointSetAside"
-	eventMigrated     = "ResourceCheckpointMigrated"
-	eventWriteFailed  = "ResourceCheckpointWriteFailed"
+	eventRegistered    = "ResourcePluginRegistered"
+	eventDisconnected  = "ResourcePluginDisconnected"
+	eventRejected      = "ResourcePluginRejected"
+	eventUnsupported   = "ResourcePluginUnsupportedOption"
+	eventNameConflict  = "ResourceNameConflict"
+	eventRetired       = "ResourceRetired"
+	eventSetAside      = "ResourceCheckpointSetAside"
+	eventMigrated      = "ResourceCheckpointMigrated"
+	eventUnitCorrected = "ResourceUnitCorrected"
+	eventWriteFailed   = "ResourceCheckpointWriteFailed"
 )
 
 // Rejection is why a pod is not admitted, or fails before it ever ran.

@@ -116,7 +116,7 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer) (*Manag
 // admitted. It cannot fail, since that would end the kubelet.
 func (m *Manager) Start(ctx context.Context, kubelet Kubelet) {
 	m.ctx, m.kubelet = klog.NewContext(ctx, m.logger), kubelet
-	m.enforcer = enforcer.New(kubelet.Runtime, m.enforcerHooks())
+	m.enforcer = enforcer.New(kubelet.Runtime, m.config.CgroupMounts, m.enforcerHooks())
 	m.reportRecovery()
 	m.findSurvivors(m.ctx)
 	// A failure is reported, and retried by saveLoop.

@@ -189,6 +189,7 @@ func TestDriftIsRepairedButNotFoughtOver(t *testing.T) {
 		overwrite()
 		n.wait(2 * auditEvery * period)
 		assert.Equal(t, "0", n.cpus("a"))
+		assert.Len(t, n.eventsOf("a", eventRepaired), 1)
 		assert.Empty(t, n.eventsOf("a", eventContested))
 
 		for range 200 {
@@ -211,7 +212,7 @@ func TestPluginValuesWinOverTheKubelets(t *testing.T) {
 
 		own := &runtimeapi.LinuxContainerResources{CpuQuota: 200000, CpuShares: 2048}
 		require.NoError(t, n.m.Update("id1", own, func() error { return nil }))
-		assert.Equal(t, []int64{-1, 2048}, []int64{own.CpuQuota, own.CpuShares})
+		assert.Equal(t, []int64{0, 2048}, []int64{own.CpuQuota, own.CpuShares}, "zero leaves the container without a quota")
 
 		cpus.setProperty(pluginapi.PropertyCPUQuota, "50000")
 		n.wait(period)

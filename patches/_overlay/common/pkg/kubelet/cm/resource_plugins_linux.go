@@ -73,6 +73,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		Dir:                filepath.Join(cm.KubeletRootDir, "resource-plugins"),
 		Node:               nodeRefFromNode(string(cm.NodeName)),
 		Recorder:           cm.recorder,
+		CgroupMounts:       cm.subsystems.MountPoints,
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),

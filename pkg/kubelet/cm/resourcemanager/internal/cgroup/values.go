@@ -1,8 +1,11 @@
-// Package cgroup translates between plugins' property values and CRI.
+// Package cgroup translates between plugins' property values and CRI, and
+// reads them back from the kernel.
 package cgroup
 
 import (
 	"cmp"
+	"maps"
+	"math"
 	"strconv"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -12,6 +15,12 @@ import (
 
 // Unlimited is the value of a quota or limit that is turned off.
 const Unlimited = "-1"
+
+const (
+	unlimited = -1
+	// noLimitFrom is where a memory limit stands for none, as cgroup v1 prints it.
+	noLimitFrom = 1 << 62
+)
 
 // swapMaxFile is how the kubelet sets swap on cgroup v2. It counts swap alone,
 // and the runtime writes it last, over what MemorySwapLimitInBytes says.
@@ -36,7 +45,10 @@ func numbers(r *runtimeapi.LinuxContainerResources) map[string]*int64 {
 	}
 }
 
-// ApplyTo overwrites the fields of r that v has a value for.
+// ApplyTo overwrites the fields of r that v has a value for. A quota or memory
+// limit that is Unlimited becomes zero, which is none at creation and no change
+// in an update: crun turns a quota of -1 into 1% of a CPU, and CRI-O refuses a
+// memory limit of -1. Only UpdateFrom lifts one that a container has.
 func (v Values) ApplyTo(r *runtimeapi.LinuxContainerResources) {
 	// The swap limit includes memory. The kubelet forbids swap by making the two
 	// equal, and the runtime refuses a memory limit above the swap limit.
@@ -45,6 +57,12 @@ func (v Values) ApplyTo(r *runtimeapi.LinuxContainerResources) {
 		if number, err := strconv.ParseInt(v[property], 10, 64); err == nil {
 			*field = number
 		}
+	}
+	if v[pluginapi.PropertyCPUQuota] == Unlimited {
+		r.CpuQuota = 0
+	}
+	if v[pluginapi.PropertyMemoryLimitInBytes] == Unlimited {
+		r.MemoryLimitInBytes = 0
 	}
 	_, unified := r.Unified[swapMaxFile]
 	switch swap := v[pluginapi.PropertyMemorySwapLimitInBytes]; {
@@ -69,6 +87,12 @@ func FromCRI(r *runtimeapi.LinuxContainerResources) Values {
 	for property, field := range numbers(r) {
 		v[property] = strconv.FormatInt(*field, 10)
 	}
+	if r.CpuQuota <= 0 {
+		v[pluginapi.PropertyCPUQuota] = Unlimited
+	}
+	if r.MemoryLimitInBytes <= 0 || r.MemoryLimitInBytes >= noLimitFrom {
+		v[pluginapi.PropertyMemoryLimitInBytes] = Unlimited
+	}
 	if swap, found := r.Unified[swapMaxFile]; found {
 		v[swapMaxFile] = swap
 	}
@@ -77,18 +101,45 @@ func FromCRI(r *runtimeapi.LinuxContainerResources) Values {
 
 // UpdateFrom returns the CRI update that takes a container from actual to v.
 func (v Values) UpdateFrom(actual Values) *runtimeapi.LinuxContainerResources {
+	const (
+		memory, swap  = pluginapi.PropertyMemoryLimitInBytes, pluginapi.PropertyMemorySwapLimitInBytes
+		quota, period = pluginapi.PropertyCPUQuota, pluginapi.PropertyCPUPeriod
+		defaultPeriod = 100_000
+	)
 	changes, r := v.NotIn(actual), &runtimeapi.LinuxContainerResources{}
 	// The two memory limits only mean something together: containerd sets the
 	// swap limit to the memory limit in an update that has just the latter.
-	const memory, swap = pluginapi.PropertyMemoryLimitInBytes, pluginapi.PropertyMemorySwapLimitInBytes
 	if v[swap] != "" && (changes[memory] != "" || changes[swap] != "") {
 		changes[memory], changes[swap] = cmp.Or(v[memory], actual[memory]), v[swap]
-		if current, unified := actual[swapMaxFile]; unified {
-			r.Unified = map[string]string{swapMaxFile: current}
-		}
+	}
+	// CRI-O drops this key from a container whose update does not have it.
+	if current, unified := actual[swapMaxFile]; unified {
+		r.Unified = map[string]string{swapMaxFile: current}
 	}
 	changes.ApplyTo(r)
+	if changes[quota] != "" || changes[period] != "" {
+		// crun ignores a quota of -1 that has no period beside it, and lifts the quota for a period alone.
+		r.CpuPeriod = cmp.Or(v.number(period), actual.number(period), defaultPeriod)
+		r.CpuQuota = cmp.Or(changes.number(quota), max(0, actual.number(quota)))
+	}
+	if changes[memory] == Unlimited && actual[memory] != Unlimited {
+		r.MemoryLimitInBytes = math.MaxInt64
+	}
 	return r
+}
+
+// Record notes in v an update that the runtime has accepted.
+func (v Values) Record(wanted Values, update *runtimeapi.LinuxContainerResources) {
+	maps.Copy(v, wanted)
+	if swap, found := update.Unified[swapMaxFile]; found {
+		v[swapMaxFile] = swap
+	}
+}
+
+// number returns zero for a property that has no value.
+func (v Values) number(property string) int64 {
+	number, _ := strconv.ParseInt(v[property], 10, 64)
+	return number
 }
 
 // Select returns the values whose property satisfies keep.

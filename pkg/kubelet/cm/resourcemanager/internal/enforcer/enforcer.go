@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/util/workqueue"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/systemd"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -43,8 +45,12 @@ type Hooks struct {
 	SyncPodQuota func(types.UID) error
 	// Failed reports the first of a run of failed updates.
 	Failed func(Key, error)
+	// Drifted reports that something has overwritten these values, which are about to be repaired.
+	Drifted func(key Key, wanted, found cgroup.Values)
 	// Contested reports, once, that something keeps overwriting these values.
 	Contested func(key Key, wanted, found cgroup.Values)
+	// UnitCorrected reports, once for each property, that the runtime gave systemd a wrong value.
+	UnitCorrected func(systemd.Correction)
 }
 
 // container is the latest instance of a container. A restart replaces it whole,
@@ -57,6 +63,10 @@ type container struct {
 	reread  bool
 	audit   bool
 
+	// updating keeps the Enforcer's updates apart from the kubelet's, since each
+	// carries values that the other may be changing. It is taken before Enforcer.mu.
+	updating sync.Mutex
+
 	// These belong to the one worker that the queue lets handle the key.
 	actual     cgroup.Values
 	failing    bool
@@ -67,19 +77,26 @@ type container struct {
 // Enforcer sends the runtime what changed, and retries what failed.
 type Enforcer struct {
 	runtime Runtime
+	mounts  cgroup.Mounts
+	units   *systemd.Units
 	hooks   Hooks
 	queue   workqueue.TypedRateLimitingInterface[Key]
 
 	mu         sync.Mutex
 	containers map[types.UID]map[string]*container
 	keys       map[string]Key
+	// corrected holds the unit properties that have been reported.
+	corrected sets.Set[string]
 }
 
 // New returns an Enforcer, which must be Run.
-func New(runtime Runtime, hooks Hooks) *Enforcer {
+func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 	return &Enforcer{
 		runtime:    runtime,
+		mounts:     mounts,
+		units:      systemd.NewUnits(systemd.Connect),
 		hooks:      hooks,
+		corrected:  sets.New[string](),
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](retryDelay, maxRetryDelay)),
 		containers: map[types.UID]map[string]*container{},
 		keys:       map[string]Key{},
@@ -131,8 +148,19 @@ func (e *Enforcer) track(key Key, c *container) {
 // Started lets a container be updated, and catches up on changes since its creation.
 func (e *Enforcer) Started(id string) { e.mark(id, func(c *container) { c.started = true }) }
 
-// Overwritten says that the kubelet has updated a container itself.
-func (e *Enforcer) Overwritten(id string) { e.mark(id, func(c *container) { c.reread = true }) }
+// Overwrite runs send, the kubelet's own update of a container, and then checks what it left.
+func (e *Enforcer) Overwrite(id string, send func() error) error {
+	e.mu.Lock()
+	key := e.keys[id]
+	c := e.containers[key.Pod][key.Container]
+	e.mu.Unlock()
+	if c != nil {
+		c.updating.Lock()
+		defer c.updating.Unlock()
+	}
+	defer e.mark(id, func(c *container) { c.reread = true })
+	return send()
+}
 
 func (e *Enforcer) mark(id string, change func(*container)) {
 	e.mu.Lock()
