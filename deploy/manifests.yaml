@@ -123,6 +123,8 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
+            seLinuxOptions:
+              type: spc_t
           args:
             - --plugins=cpu,memory
             - --config=/etc/numa-plugins/config.json
@@ -200,6 +202,8 @@ spec:
               drop: [ALL]
             seccompProfile:
               type: RuntimeDefault
+            seLinuxOptions:
+              type: spc_t
           args:
             - --publish=NodeResourceTopology,CustomNodeResource
             - --poll-period=10s

@@ -17,6 +17,11 @@ nodeSelector:
 tolerations:
   - operator: Exists
 
+# Where SELinux is enforcing, the default container_t cannot reach the kubelet's
+# folders or sockets. Other nodes ignore this, and null leaves it out.
+seLinuxOptions:
+  type: spc_t
+
 plugins:
   enabled: true
   # Any of cpu, memory and nic.

@@ -57,4 +57,8 @@ securityContext:
     drop: [ALL]
   seccompProfile:
     type: RuntimeDefault
+  {{- with $root.Values.seLinuxOptions }}
+  seLinuxOptions:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 {{- end }}
