@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Builds one Kubernetes release's tarballs, packages and SBOMs into _output/dist/<release>,
 # for the architectures in DIST_ARCHES. Nothing in them depends on the time, the user or the path.
+# With the arguments "deb FOLDER" it builds only the amd64 .deb, into that folder.
 
 source "$(dirname "$0")/lib.sh"
 source "$root/build/version.sh"
@@ -8,6 +9,10 @@ source "$root/build/version.sh"
 export LC_ALL=C
 umask 022
 dist=$output/dist/$release
+formats=deb,rpm
+if [[ ${1:-} == deb ]]; then
+	dist=$(realpath -m "$2") formats=deb DIST_ARCHES=amd64
+fi
 name=kubelet-resource-plugins-$release$suffix
 
 # Package managers must see a later build as newer, which a commit's hash does not tell them.
@@ -40,6 +45,14 @@ checksum() {
 	mv "$work/sums" "$1/SHA256SUMS"
 }
 
+publish() {
+	rm -rf "$dist"
+	mkdir -p "$(dirname "$dist")"
+	mv "$work/out" "$dist"
+	echo "Wrote $dist:"
+	ls "$dist" | sed 's/^/  /'
+}
+
 use_tree
 go -C "$root/build/tools/dist" build -o "$work/dist" .
 for arch in "${arches[@]}"; do
@@ -53,8 +66,12 @@ for arch in "${arches[@]}"; do
 	cp "$root/deploy/systemd/20-resource-plugins.conf" "$stage/systemd"
 	cp "$root/deploy/examples/kubelet-config.yaml" "$root/LICENSE" "$stage"
 	"$work/dist" -stage "$stage" -out "$work/out" -arch "$arch" -kubernetes "$release" -suffix "$suffix" \
-		-package-release "$package_release" -epoch "$epoch" -reload-script "$root/deploy/systemd/reload.sh" \
+		-formats $formats -package-release "$package_release" -epoch "$epoch" -reload-script "$root/deploy/systemd/reload.sh" \
 		-module-cache "$(go env GOMODCACHE)" -goroot "$(go env GOROOT)"
+	if [[ $formats == deb ]]; then
+		publish
+		exit
+	fi
 	cp "$stage/sbom.cdx.json" "$work/out/$folder.cdx.json"
 	checksum "$stage"
 	pack "$folder"
@@ -62,8 +79,4 @@ done
 cp -r "$series_dir" "$work/$name-series"
 pack "$name-series"
 checksum "$work/out"
-
-rm -rf "$dist"
-mv "$work/out" "$dist"
-echo "Wrote $dist:"
-ls "$dist" | sed 's/^/  /'
+publish

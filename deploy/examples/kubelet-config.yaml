@@ -1,4 +1,5 @@
-# Merge these settings into the patched kubelet's configuration file.
+# Copy this to /etc/kubelet-resource-plugins/50-resource-plugins.conf, where it
+# overrides the kubelet's own configuration. Only names that end in .conf are read.
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
 featureGates:
@@ -16,4 +17,6 @@ topologyManagerScope: container
 
 # The plugins take the place of these two. Only one of them may write a cpuset.
 cpuManagerPolicy: none
+# That policy takes no options, so this removes any that the node has.
+cpuManagerPolicyOptions: null
 memoryManagerPolicy: None

@@ -11,7 +11,7 @@ spec:
   terminationGracePeriodSeconds: 1
   containers:
     - name: main
-      image: busybox
+      image: busybox:1
       command: [sh, -c, "grep _allowed_list /proc/self/status; exec sleep 86400"]
       resources:
         requests:

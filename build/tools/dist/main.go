@@ -40,6 +40,7 @@ func main() {
 	flag.StringVar(&sources.moduleCache, "module-cache", "", "GOMODCACHE")
 	flag.StringVar(&sources.goroot, "goroot", "", "GOROOT")
 	flag.StringVar(&packages.dir, "out", "", "the folder for the packages")
+	flag.StringVar(&packages.formats, "formats", "deb,rpm", "the packages to write")
 	flag.StringVar(&packages.release, "package-release", "", "the packages' release field")
 	flag.StringVar(&packages.reloadScript, "reload-script", "", "what the packages run once they are installed or removed")
 	flag.Parse()

@@ -19,6 +19,8 @@ const (
 	// The distribution's own kubelet stays installed, to roll back to.
 	kubeletDir = "/usr/libexec/" + projectName
 	dropInDir  = "/usr/lib/systemd/system/kubelet.service.d"
+	// The drop-in makes this the kubelet's --config-dir.
+	configDir = "/etc/" + projectName
 	// Not /usr/share/doc, which minimal images leave out.
 	dataDir = "/usr/share/" + projectName
 )
@@ -26,10 +28,18 @@ const (
 // packaging is what only the packages need.
 type packaging struct {
 	dir, release, reloadScript string
+	// formats holds keys of packagers, separated by commas.
+	formats string
 }
 
+var packagers = map[string]nfpm.Packager{"deb": deb.Default, "rpm": rpm.DefaultRPM}
+
 func (p packaging) write(b build, programs []program) error {
-	for _, packager := range []nfpm.Packager{deb.Default, rpm.DefaultRPM} {
+	for format := range strings.SplitSeq(p.formats, ",") {
+		packager, known := packagers[format]
+		if !known {
+			return fmt.Errorf("unknown package format %q", format)
+		}
 		// A packager rewrites the description that it is given.
 		info := p.describe(b, programs)
 		name := packager.ConventionalFileName(info)
@@ -53,6 +63,7 @@ func (p packaging) describe(b build, programs []program) *nfpm.Info {
 	}
 	contents := files.Contents{
 		{Type: files.TypeDir, Destination: kubeletDir},
+		{Type: files.TypeDir, Destination: configDir},
 		{Type: files.TypeDir, Destination: dataDir},
 		{Type: files.TypeTree, Source: filepath.Join(b.stage, "licences"), Destination: dataDir + "/licences"},
 		file("systemd/20-resource-plugins.conf", dropInDir, 0o644),
