@@ -7,6 +7,7 @@ SHELL := bash
 
 OUTPUT := $(CURDIR)/_output
 BIN := $(OUTPUT)/bin
+TESTBED := $(OUTPUT)/testbed
 
 # Go's build cache is only shared between builds that agree on these.
 export CGO_ENABLED := 0

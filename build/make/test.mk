@@ -1,4 +1,3 @@
-TESTBED := $(OUTPUT)/testbed
 NODE_SPECS := $(TESTBED)/bin/e2e_node.test
 GINKGO := build/testbed/as-root.sh $(TESTBED)/bin/ginkgo --fail-on-empty --silence-skips
 UPSTREAM_VERSION = $(shell go list -m -f '{{.Version}}' k8s.io/kubernetes)

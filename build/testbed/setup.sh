@@ -82,11 +82,13 @@ make_guest() {
 	cat >>"$initramfs/init" <<-'END'
 		mount -t devtmpfs devtmpfs /dev
 		mount -t ext4 -o noinit_itable /dev/vda /root
-		exec switch_root /root /usr/local/bin/node-agent guest
+		# The kernel passes on the parameters that it does not know as variables.
+		exec switch_root /root ${first_process:-/usr/local/bin/node-agent guest}
 	END
 	chmod +x "$initramfs/init"
 	(cd "$initramfs" && find . | busybox cpio -o -H newc) >"$work/guest/initramfs"
 	cp "$work"/kernel/boot/vmlinuz-* "$work/guest/vmlinuz"
+	rm -rf "$out/guest"
 	mv "$work/guest" "$out/guest"
 }
 
@@ -95,4 +97,4 @@ work=$(mktemp -d "$out/setup.XXXXXX")
 trap 'rm -rf "$work"' EXIT
 install_packages
 [[ -d $out/rootfs ]] || make_rootfs
-[[ -d $out/guest ]] || make_guest
+[[ $out/guest/initramfs -nt $0 ]] || make_guest

@@ -36,13 +36,21 @@ type ControlPlane struct {
 	binDir, dir, logDir string
 	address             string
 	etcd, apiServer     *hostProcess
-	// Kubelets serve with the API server's certificate too.
-	key   []byte
-	roots *x509.CertPool
+	// apiServerFlags are those that differ between a cluster and a single node.
+	apiServerFlags []string
+	// nodeToken is what a kubelet that the testbed starts identifies itself with.
+	nodeToken string
+	// Those kubelets serve with the API server's certificate too.
+	certificate, key []byte
+	roots            *x509.CertPool
 }
 
 // StartControlPlane returns once the API server is ready and has the default namespace.
-func StartControlPlane(ctx context.Context, logDir string) (_ *ControlPlane, err error) {
+func StartControlPlane(ctx context.Context, logDir string) (*ControlPlane, error) {
+	return startControlPlane(ctx, logDir, (*ControlPlane).configureForNodes)
+}
+
+func startControlPlane(ctx context.Context, logDir string, configure func(*ControlPlane) error) (_ *ControlPlane, err error) {
 	output, err := OutputDir()
 	if err != nil {
 		return nil, err
@@ -60,7 +68,10 @@ func StartControlPlane(ctx context.Context, logDir string) (_ *ControlPlane, err
 	if c.address, err = freeAddress(); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.MkdirAll(logDir, 0o755), c.writeCredentials()); err != nil {
+	if err := os.MkdirAll(logDir, 0o755); err != nil {
+		return nil, err
+	}
+	if err := configure(c); err != nil {
 		return nil, err
 	}
 	// etcd takes a peer's socket only in the form host:port, which names a file in its folder.
@@ -95,20 +106,31 @@ func (c *ControlPlane) start(program string, args ...string) (*hostProcess, erro
 	return startOnHost(cmd, filepath.Join(c.logDir, program+".log"), syscall.SIGKILL)
 }
 
-func (c *ControlPlane) writeCredentials() error {
-	certificate, key, err := cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(agent.ServiceIP)}, nil)
-	if err != nil {
+// configureForNodes gives every kubelet every permission.
+func (c *ControlPlane) configureForNodes() (err error) {
+	if c.certificate, c.key, err = cert.GenerateSelfSignedCertKey("127.0.0.1", []net.IP{net.ParseIP(agent.ServiceIP)}, nil); err != nil {
 		return err
 	}
-	c.key = key
-	if c.roots, err = cert.NewPoolFromBytes(certificate); err != nil {
+	c.apiServerFlags = []string{
+		"--authorization-mode=RBAC",
+		// No controller would take the not-ready taint off again.
+		"--disable-admission-plugins=TaintNodesByCondition",
+	}
+	return c.writeCredentials(c.certificate, "admin,admin,system:masters")
+}
+
+// writeCredentials takes the authority that signed the certificate, and whom
+// nodeToken stands for, as "name,uid,group".
+func (c *ControlPlane) writeCredentials(authority []byte, nodeUser string) (err error) {
+	if c.roots, err = cert.NewPoolFromBytes(authority); err != nil {
 		return err
 	}
 	token := rand.Text()
+	c.nodeToken = rand.Text()
 	for name, data := range map[string][]byte{
-		"tls.crt":    certificate,
-		"tls.key":    key,
-		"tokens.csv": []byte(token + ",admin,admin,system:masters\n"),
+		"tls.crt":    c.certificate,
+		"tls.key":    c.key,
+		"tokens.csv": fmt.Appendf(nil, "%s,admin,admin,system:masters\n%s,%s\n", token, c.nodeToken, nodeUser),
 	} {
 		if err := keyutil.WriteKey(filepath.Join(c.dir, name), data); err != nil {
 			return err
@@ -117,7 +139,7 @@ func (c *ControlPlane) writeCredentials() error {
 	c.RESTConfig = &rest.Config{
 		Host:            "https://" + c.address,
 		BearerToken:     token,
-		TLSClientConfig: rest.TLSClientConfig{CAData: certificate},
+		TLSClientConfig: rest.TLSClientConfig{CAData: authority},
 		QPS:             -1,
 		WarningHandler:  rest.NoWarnings{},
 	}
@@ -135,15 +157,14 @@ func (c *ControlPlane) StartAPIServer(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.apiServer, err = c.start("kube-apiserver",
-		"--etcd-servers="+c.etcdURL(), "--bind-address="+host, "--secure-port="+port,
-		"--advertise-address="+agent.ServiceIP, "--endpoint-reconciler-type=none", "--service-cluster-ip-range="+agent.ServiceIP+"/24",
+	c.apiServer, err = c.start("kube-apiserver", append([]string{
+		"--etcd-servers=" + c.etcdURL(), "--bind-address=" + host, "--secure-port=" + port,
+		"--advertise-address=" + agent.ServiceIP, "--endpoint-reconciler-type=none", "--service-cluster-ip-range=" + agent.ServiceIP + "/24",
 		"--tls-cert-file=tls.crt", "--tls-private-key-file=tls.key", "--token-auth-file=tokens.csv",
 		"--service-account-issuer=https://kubernetes.default.svc",
 		"--service-account-key-file=tls.key", "--service-account-signing-key-file=tls.key",
-		"--authorization-mode=RBAC", "--allow-privileged", "--enable-priority-and-fairness=false",
-		// No controller would take the not-ready taint off again.
-		"--disable-admission-plugins=TaintNodesByCondition")
+		"--allow-privileged", "--enable-priority-and-fairness=false",
+	}, c.apiServerFlags...)...)
 	if err != nil {
 		return err
 	}
@@ -186,7 +207,7 @@ func (c *ControlPlane) nodeKubeconfig() ([]byte, error) {
 	const name = "testbed"
 	return clientcmd.Write(clientcmdapi.Config{
 		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: "https://" + agent.ServiceIP, CertificateAuthorityData: c.RESTConfig.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: c.RESTConfig.BearerToken}},
+		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {Token: c.nodeToken}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
 		CurrentContext: name,
 	})

@@ -13,18 +13,33 @@ import (
 // guest runs a node in QEMU.
 type guest struct {
 	kernel, initramfs, disk string
-	numaNodes               int
+	shape
 }
 
-func newGuest(ctx context.Context, root, output string, subNUMA bool) (machine, error) {
+// shape is a guest's hardware, beyond its two sockets with two threads to a core.
+type shape struct {
+	cpus, numaNodes, memoryGiB int
+	// firstProcess takes the agent's place as PID 1, if it is set.
+	firstProcess string
+}
+
+func shapeOf(options Options) shape {
+	switch {
+	case options.Kind == Systemd:
+		// With 8 CPUs, a mask fits one byte and its byte order cannot be wrong.
+		return shape{cpus: 16, numaNodes: 2, memoryGiB: 6, firstProcess: "/usr/lib/systemd/systemd"}
+	case options.SubNUMA:
+		return shape{cpus: 8, numaNodes: 4, memoryGiB: 4}
+	}
+	return shape{cpus: 8, numaNodes: 2, memoryGiB: 4}
+}
+
+func newGuest(ctx context.Context, root, output string, shape shape) (machine, error) {
 	g := guest{
 		kernel:    filepath.Join(output, "testbed/guest/vmlinuz"),
 		initramfs: filepath.Join(output, "testbed/guest/initramfs"),
 		disk:      filepath.Join(filepath.Dir(root), "disk"),
-		numaNodes: 2,
-	}
-	if subNUMA {
-		g.numaNodes = 4
+		shape:     shape,
 	}
 	if _, err := os.Stat(g.initramfs); err != nil {
 		return nil, fmt.Errorf("%w: run `make testbed`", err)
@@ -45,10 +60,10 @@ func newGuest(ctx context.Context, root, output string, subNUMA bool) (machine, 
 func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
-		"-smp", "8,sockets=2,cores=2,threads=2", "-m", "4G",
+		"-smp", fmt.Sprintf("%d,sockets=2,cores=%d,threads=2", g.cpus, g.cpus/4), "-m", fmt.Sprintf("%dG", g.memoryGiB),
 		"-kernel", g.kernel, "-initrd", g.initramfs,
 		// Without tsc=reliable, every reading of the clock is an emulated device access.
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog init_on_alloc=0 cryptomgr.notests",
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog init_on_alloc=0 cryptomgr.notests first_process=" + g.firstProcess,
 		// "unsafe" only ignores flushes to the host's disk. Killing QEMU loses
 		// what is in the guest's page cache, as a power cut does.
 		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + filepath.Base(g.disk),
@@ -63,10 +78,10 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		// describes hyperthreads only for this vendor.
 		args = append(args, "-accel", "tcg,thread=multi", "-cpu", "Nehalem")
 	}
-	cpus := 8 / g.numaNodes
+	cpus := g.cpus / g.numaNodes
 	for node := range g.numaNodes {
 		args = append(args,
-			"-object", fmt.Sprintf("memory-backend-ram,id=ram%d,size=%dG", node, 4/g.numaNodes),
+			"-object", fmt.Sprintf("memory-backend-ram,id=ram%d,size=%dG", node, g.memoryGiB/g.numaNodes),
 			"-numa", fmt.Sprintf("node,nodeid=%d,memdev=ram%[1]d,cpus=%d-%d", node, cpus*node, cpus*(node+1)-1))
 	}
 	for socket := range 2 {

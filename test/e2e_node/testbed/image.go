@@ -95,7 +95,7 @@ func (n *Node) ImportImage(ctx context.Context, image []byte) error {
 	if _, err := n.Run(ctx, "ctr", "--namespace=k8s.io", "images", "import", "--local", file); err != nil {
 		return err
 	}
-	if n.options.Kind == Guest {
+	if n.options.Kind != Namespaces {
 		// containerd does not sync what it unpacks, and a power cut must not damage it.
 		return n.agent.Sync(ctx)
 	}

@@ -105,7 +105,7 @@ func (n *Node) LaunchKubelet(ctx context.Context) (*Process, error) {
 	for path, data := range map[string][]byte{
 		kubeletConfigPath:         config,
 		KubeconfigPath:            kubeconfig,
-		"/etc/kubernetes/tls.crt": n.RESTConfig.CAData,
+		"/etc/kubernetes/tls.crt": n.certificate,
 		"/etc/kubernetes/tls.key": n.key,
 	} {
 		if err := n.WriteFile(ctx, path, data); err != nil {

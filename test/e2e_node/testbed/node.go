@@ -2,11 +2,12 @@
 // and runc, with etcd and an API server beside it. The node is either a set of
 // namespaces on the host or a two-socket QEMU guest, and one type drives both.
 //
-// There is no scheduler and no controller manager. `make testbed` builds what
-// this package needs.
+// Only a Cluster has a scheduler and a controller manager. `make testbed` builds
+// what a single node needs, and `make cluster-parts` the rest.
 package testbed
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -34,11 +35,17 @@ const (
 	// CPUs 0-3, 2 GiB and the NIC eth0; node 1 has CPUs 4-7, 2 GiB and eth1.
 	// CPUs 2n and 2n+1 share a core, and each NIC reports 10,000 Mbit/s.
 	Guest
+	// Systemd is a Guest with CPUs 0-7 and 3 GiB on node 0, and 8-15 and 3 GiB on
+	// node 1. It runs Debian, where systemd starts containerd and, once the node
+	// has joined a Cluster, the kubelet. So it has no use for the Kubelet option.
+	Systemd
 )
 
 // Options describes a node.
 type Options struct {
 	Kind Kind
+	// Name is the Node's. If empty, it is random.
+	Name string
 	// SubNUMA splits each socket of a guest into two NUMA nodes of one core and
 	// 1 GiB. The NICs are then on nodes 0 and 2.
 	SubNUMA bool
@@ -96,8 +103,6 @@ const bootTimeout = 5 * time.Minute
 func Start(ctx context.Context, options Options) (_ *Node, err error) {
 	n := &Node{
 		ControlPlane: options.ControlPlane,
-		Name:         "node-" + rand.String(5),
-		LogDir:       options.LogDir,
 		Kubelet:      options.Kubelet,
 		options:      options,
 	}
@@ -105,10 +110,11 @@ func Start(ctx context.Context, options Options) (_ *Node, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if n.LogDir == "" {
-		n.LogDir = filepath.Join(output, "testbed/logs", n.Name)
-	}
-	n.workDir = filepath.Join(output, "testbed/run", n.Name)
+	// Two clusters may have nodes of one name.
+	id := "node-" + rand.String(5)
+	n.Name = cmp.Or(options.Name, id)
+	n.LogDir = cmp.Or(options.LogDir, filepath.Join(output, "testbed/logs", id))
+	n.workDir = filepath.Join(output, "testbed/run", id)
 	if err := errors.Join(os.MkdirAll(n.LogDir, 0o755), os.MkdirAll(n.workDir, 0o700)); err != nil {
 		return nil, err
 	}
@@ -119,13 +125,18 @@ func Start(ctx context.Context, options Options) (_ *Node, err error) {
 	}()
 
 	root := filepath.Join(n.workDir, "root")
-	if err := stageRoot(root, output, options.Programs); err != nil {
+	if options.Kind == Systemd {
+		err = stageSystemdRoot(ctx, root, output)
+	} else {
+		err = stageRoot(root, output, options.Programs)
+	}
+	if err != nil {
 		return nil, err
 	}
-	if options.Kind == Guest {
-		n.machine, err = newGuest(ctx, root, output, options.SubNUMA)
+	if options.Kind == Namespaces {
+		n.machine, err = newNamespaces(id, root)
 	} else {
-		n.machine, err = newNamespaces(n.Name, root)
+		n.machine, err = newGuest(ctx, root, output, shapeOf(options))
 	}
 	if err != nil {
 		return nil, err
@@ -139,10 +150,10 @@ func Start(ctx context.Context, options Options) (_ *Node, err error) {
 	if err := n.boot(ctx); err != nil {
 		return nil, err
 	}
-	if err := n.importBusybox(ctx, root); err != nil {
+	if err := n.importBusybox(ctx, filepath.Join(output, "testbed/rootfs")); err != nil {
 		return nil, err
 	}
-	if options.DeferKubelet {
+	if options.DeferKubelet || options.Kind == Systemd {
 		return n, nil
 	}
 	return n, n.StartKubelet(ctx)
@@ -170,6 +181,9 @@ func (n *Node) boot(ctx context.Context) error {
 	}
 	if n.agent, err = agent.Connect(ctx, ours, n.address); err != nil {
 		return fmt.Errorf("%w\n%s", err, logTail(n.running.log))
+	}
+	if n.options.Kind == Systemd {
+		return n.awaitServices(ctx)
 	}
 	n.progress("Starting containerd")
 	return n.startRuntime(ctx)
@@ -216,7 +230,7 @@ func (n *Node) Reboot(ctx context.Context) error {
 // its disk is lost.
 func (n *Node) PowerCut(ctx context.Context) error {
 	if n.options.Kind != Guest {
-		return errors.New("only a guest can reboot")
+		return errors.New("only a node of the kind Guest can be reset")
 	}
 	if err := n.halt(); err != nil {
 		return err

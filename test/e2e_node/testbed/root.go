@@ -47,6 +47,11 @@ func stageRoot(root, output string, extra map[string]string) error {
 		}
 	}
 	maps.Copy(programs, extra)
+	return installPrograms(root, programs)
+}
+
+// installPrograms completes a root with programs, by name, from paths on the host.
+func installPrograms(root string, programs map[string]string) error {
 	for name, from := range programs {
 		if err := installProgram(from, filepath.Join(root, agent.ProgramDir, name)); err != nil {
 			return fmt.Errorf("install %s on the node: %w", name, err)

@@ -18,6 +18,11 @@ import (
 // RuntimeSocket is containerd's socket on the node.
 const RuntimeSocket = "/run/containerd/containerd.sock"
 
+const (
+	containerdConfigPath = "/etc/containerd/config.toml"
+	networkConfigPath    = "/etc/cni/net.d/pods.conflist"
+)
+
 const containerdConfig = `version = 3
 
 [plugins."io.containerd.cri.v1.images".pinned_images]
@@ -47,8 +52,8 @@ const networkConfig = `{
 
 func (n *Node) startRuntime(ctx context.Context) error {
 	if err := errors.Join(
-		n.WriteFile(ctx, "/etc/containerd/config.toml", []byte(containerdConfig)),
-		n.WriteFile(ctx, "/etc/cni/net.d/pods.conflist", []byte(networkConfig)),
+		n.WriteFile(ctx, containerdConfigPath, []byte(containerdConfig)),
+		n.WriteFile(ctx, networkConfigPath, []byte(networkConfig)),
 	); err != nil {
 		return err
 	}
@@ -56,11 +61,15 @@ func (n *Node) startRuntime(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return n.awaitRuntime(ctx, containerd.exited, containerd.log)
+}
+
+func (n *Node) awaitRuntime(ctx context.Context, exited <-chan struct{}, log string) (err error) {
 	if n.runtimeConn, err = n.DialGRPC(RuntimeSocket); err != nil {
 		return err
 	}
 	n.Runtime = cri.NewRuntimeServiceClient(n.runtimeConn)
-	return await(ctx, "containerd", containerd.exited, containerd.log, func(ctx context.Context) error {
+	return await(ctx, "containerd", exited, log, func(ctx context.Context) error {
 		_, err := n.Runtime.Status(ctx, &cri.StatusRequest{})
 		return err
 	})

@@ -21,6 +21,8 @@ func run(args []string) error {
 	switch {
 	case len(args) == 1 && args[0] == "guest":
 		return agent.BootGuest()
+	case len(args) == 1 && args[0] == "service":
+		return agent.ServeUnderSystemd()
 	case len(args) == 3 && args[0] == "launch":
 		return agent.Launch(args[1], args[2])
 	case len(args) == 2 && args[0] == "enter":

@@ -42,6 +42,23 @@ func BootGuest() error {
 	if err := errors.Join(os.Setenv("GOMAXPROCS", "2"), os.Setenv("GOGC", "400")); err != nil {
 		return err
 	}
+	return serveSerialPort()
+}
+
+// ServeUnderSystemd is the agent as a service of a guest that systemd has
+// booted. It returns when the link closes.
+func ServeUnderSystemd() error {
+	// This must not rearrange the network of a real host either.
+	if _, err := os.Stat("/" + RootMarker); err != nil {
+		return fmt.Errorf("this is not a test node: %w", err)
+	}
+	if err := errors.Join(nameNICs(), setUpNetwork()); err != nil {
+		return fmt.Errorf("set up the network: %w", err)
+	}
+	return serveSerialPort()
+}
+
+func serveSerialPort() error {
 	// The port appears a moment after its driver is loaded.
 	for deadline := time.Now().Add(time.Minute); ; time.Sleep(50 * time.Millisecond) {
 		if ports, _ := filepath.Glob("/dev/vport*"); len(ports) > 0 {

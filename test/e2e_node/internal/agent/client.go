@@ -131,3 +131,9 @@ func (c *Client) Sync(ctx context.Context) error {
 	_, err := c.call(ctx, request{Op: opSync})
 	return err
 }
+
+// OfferAPIServer makes the API server reachable at one more address on the node.
+func (c *Client) OfferAPIServer(ctx context.Context, address string) error {
+	_, err := c.call(ctx, request{Op: opOfferAPIServer, Path: address})
+	return err
+}

@@ -39,6 +39,7 @@ const (
 	opReadFile
 	opWriteFile
 	opSync
+	opOfferAPIServer
 )
 
 // request opens every stream from the client.
@@ -115,8 +116,8 @@ func sessionConfig() *yamux.Config {
 	return config
 }
 
-// splice copies both ways until either side ends.
-func splice(a, b io.ReadWriteCloser) {
+// Splice copies both ways until either side ends.
+func Splice(a, b io.ReadWriteCloser) {
 	copyAndClose := func(to, from io.ReadWriteCloser) {
 		_, _ = io.Copy(to, from)
 		_ = to.Close()
@@ -138,7 +139,7 @@ func Forward(listener net.Listener, dial func() (net.Conn, error)) {
 				_ = from.Close()
 				return
 			}
-			splice(from, to)
+			Splice(from, to)
 		}()
 	}
 }

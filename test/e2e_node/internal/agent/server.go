@@ -19,6 +19,8 @@ import (
 // server answers the client. As PID 1 it also inherits every orphan, so it
 // waits for all children in one place rather than through os/exec.
 type server struct {
+	session *yamux.Session
+
 	mutex sync.Mutex
 	exits map[int]chan<- int
 }
@@ -29,13 +31,10 @@ func serve(link io.ReadWriteCloser) error {
 	if err != nil {
 		return err
 	}
-	api, err := net.Listen("tcp", net.JoinHostPort(ServiceIP, "443"))
-	if err != nil {
+	s := &server{session: session, exits: map[int]chan<- int{}}
+	if err := s.offerAPIServer(net.JoinHostPort(ServiceIP, "443")); err != nil {
 		return err
 	}
-	go Forward(api, session.Open)
-
-	s := &server{exits: map[int]chan<- int{}}
 	children := make(chan os.Signal, 1)
 	signal.Notify(children, syscall.SIGCHLD)
 	go func() {
@@ -50,6 +49,14 @@ func serve(link io.ReadWriteCloser) error {
 		}
 		go s.handle(newStream(conn))
 	}
+}
+
+func (s *server) offerAPIServer(address string) error {
+	listener, err := net.Listen("tcp", address)
+	if err == nil {
+		go Forward(listener, s.session.Open)
+	}
+	return err
 }
 
 func (s *server) reap() {
@@ -92,7 +99,7 @@ func (s *server) handle(client *stream) {
 		var conn net.Conn
 		if conn, err = net.Dial(req.Network, req.Path); err == nil {
 			_ = client.Encode(reply{})
-			splice(client, conn)
+			Splice(client, conn)
 			return
 		}
 	case opSignal:
@@ -103,6 +110,8 @@ func (s *server) handle(client *stream) {
 		err = writeFile(req.Path, req.Data)
 	case opSync:
 		err = syncRoot()
+	case opOfferAPIServer:
+		err = s.offerAPIServer(req.Path)
 	default:
 		err = fmt.Errorf("unknown operation %d: the agent is out of date", req.Op)
 	}

@@ -43,11 +43,8 @@ func StartNode(ctx context.Context, options testbed.Options) *Node {
 	started := Must(testbed.Start(ctx, options))
 	n := &Node{Node: started, Namespace: started.Name}
 	openNodes[n] = true
-	failuresBefore := failures
-	ginkgo.DeferCleanup(func(ctx context.Context) {
-		failed := failures > failuresBefore || ginkgo.CurrentSpecReport().Failed()
-		gomega.Expect(n.close(ctx, failed)).To(gomega.Succeed())
-	})
+	failed := WatchForFailures()
+	ginkgo.DeferCleanup(func(ctx context.Context) { gomega.Expect(n.close(ctx, failed())).To(gomega.Succeed()) })
 	gomega.Expect(n.CreateNamespace(ctx, n.Namespace)).To(gomega.Succeed())
 	n.PodResources = Must(client.New(Must(n.ForwardSocket(testbed.PodResourcesSocket))))
 	return n

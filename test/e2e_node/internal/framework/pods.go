@@ -3,6 +3,7 @@ package framework
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
@@ -89,6 +91,15 @@ func (n *Node) waitFor(ctx context.Context, pod *v1.Pod, want v1.PodPhase) (curr
 		return errors.New(state)
 	}).Should(gomega.Succeed())
 	return current
+}
+
+// Resize gives Main these requests and limits, and does not wait.
+func (n *Node) Resize(ctx context.Context, pod *v1.Pod, resources ...string) {
+	ginkgo.GinkgoHelper()
+	patch := Must(json.Marshal(map[string]any{"spec": map[string]any{
+		"containers": []map[string]any{{"name": Main, "resources": Resources(resources...)}},
+	}}))
+	Must(n.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize"))
 }
 
 // DeletePods deletes pods, and waits until the kubelet has let go of them.

@@ -76,6 +76,12 @@ func pollEvery(interval time.Duration) {
 	gomega.SetDefaultConsistentlyPollingInterval(interval)
 }
 
+// WatchForFailures returns a function that reports whether a spec has failed since.
+func WatchForFailures() (failed func() bool) {
+	before := failures
+	return func() bool { return failures > before || ginkgo.CurrentSpecReport().Failed() }
+}
+
 // Must returns a value, or fails the spec with the error that came with it.
 func Must[T any](value T, err error) T {
 	ginkgo.GinkgoHelper()
