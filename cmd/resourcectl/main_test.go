@@ -92,6 +92,24 @@ func expectText(t *testing.T, got, want string) {
 	}
 }
 
+func TestPluginsSaysWhyOneStandsBy(t *testing.T) {
+	node := busyNode("")
+	for _, resource := range node.status.Resources {
+		resource.StandingBy = "a static manager is on"
+	}
+	output, _ := resourcectl(t, serve(t, node), "plugins")
+	expectText(t, output, `
+RESOURCE   STATE        ON-FAILURE   OPTIONS      SOCKET      LAST-ERROR
+cpu        StandingBy   Wait         hints,push   /new.sock   -
+cpu        Standby      Wait         hints,push   /old.sock   -
+memory     Absent       Reject       -            -           -
+
+cpu stands by, because a static manager is on. No pod waits or fails for it.
+
+memory stands by, because a static manager is on. No pod waits or fails for it.
+`)
+}
+
 func busyNode(lastError string) *fakeManager {
 	return &fakeManager{status: &api.GetStatusResponse{
 		Resources: []*api.ResourceStatus{

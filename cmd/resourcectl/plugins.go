@@ -39,15 +39,21 @@ func describePlugins(p *page, resources []*api.ResourceStatus) {
 		}
 		for _, endpoint := range endpoints {
 			rows = append(rows, []string{
-				resource.GetName(), stateOf(endpoint), resource.GetFailurePolicy(),
+				resource.GetName(), stateOf(resource, endpoint), resource.GetFailurePolicy(),
 				optionsOf(resource.GetOptions()), endpoint.GetSocket(), resource.GetLastError(),
 			})
 		}
 	}
 	p.table("RESOURCE STATE ON-FAILURE OPTIONS SOCKET LAST-ERROR", rows)
+	for _, resource := range resources {
+		if why := resource.GetStandingBy(); why != "" {
+			p.linef("")
+			p.linef("%s stands by, because %s. No pod waits or fails for it.", resource.GetName(), why)
+		}
+	}
 }
 
-func stateOf(endpoint *api.EndpointStatus) string {
+func stateOf(resource *api.ResourceStatus, endpoint *api.EndpointStatus) string {
 	switch {
 	case endpoint == nil:
 		return "Absent"
@@ -55,6 +61,8 @@ func stateOf(endpoint *api.EndpointStatus) string {
 		return "Disconnected"
 	case !endpoint.GetServing():
 		return "Standby"
+	case resource.GetStandingBy() != "":
+		return "StandingBy"
 	case endpoint.GetSlow():
 		return "Slow"
 	default:

@@ -99,7 +99,7 @@ func (b *builder) addPluginTotals() {
 func (b *builder) addKubeletTotals() {
 	owned := map[v1.ResourceName]bool{}
 	for _, status := range b.Status.GetResources() {
-		owned[v1.ResourceName(status.GetName())] = true
+		owned[v1.ResourceName(status.GetName())] = status.GetStandingBy() == ""
 	}
 	staticCPUs := toCPUSet(b.Allocatable.GetCpuIds())
 	for _, node := range b.Machine.Nodes {

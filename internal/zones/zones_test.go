@@ -162,6 +162,13 @@ func TestNothingIsAllocatableOfAnAbsentPluginsResource(t *testing.T) {
 	expect(t, outline(cleanZones(t, s)[:1], ""), "Socket 0", " Numa 0 cpu=4,memory=1Gi cpu=0,memory=1Gi")
 }
 
+func TestAPluginThatStandsByLeavesTheKubeletsTotals(t *testing.T) {
+	s := twoSockets()
+	s.Status.Resources = []*api.ResourceStatus{{Name: "cpu", StandingBy: "a static manager is on"}}
+	s.Allocatable.CpuIds = []int64{1, 2, 3}
+	expect(t, outline(cleanZones(t, s)[:1], ""), "Socket 0", " Numa 0 cpu=4,memory=1Gi cpu=3,memory=1Gi")
+}
+
 func TestOnlyDedicatedOrBoundCPUsAreHeld(t *testing.T) {
 	s := twoSockets()
 	s.supply("cpu", nil, nil)

@@ -55,6 +55,14 @@ var _ = Describe("A plugin that is away", func() {
 		Consistently(ctx, untouched).Should(Succeed())
 	})
 
+	It("has time to register under Reject, after the kubelet starts", func(ctx context.Context) {
+		n := startQuickNode(ctx, failurePolicy(coreResource, "Reject"))
+		early := n.CreatePod(ctx, framework.Pod("early", oneCore))
+		expectWaiting(ctx, n, early, coreResource)
+		n.StartPlugin(ctx, pinning(1))
+		Expect(n.Birth(ctx, n.WaitRunning(ctx, early), framework.Main).CPUs).To(Equal("1"))
+	})
+
 	It("lets shared pods start under Ignore, and repairs them later", func(ctx context.Context) {
 		n := startQuickNode(ctx, failurePolicy(coreResource, "Ignore"))
 		shared := n.RunPod(ctx, framework.Pod("shared", oneCore))

@@ -67,6 +67,7 @@ var _ = Describe("The kubelet's settings", func() {
 			"qosResourceManagerReconcilePeriod":  "-1s",
 			"qosResourceManagerFailurePolicies":  map[string]string{"cpu": "Shrug"},
 			"qosResourceManagerResourceNamesMap": map[string]string{"not a name": "cpu"},
+			"numericTopologyAlignResources":      []string{"CPU"},
 		}) {
 			n.Kubelet.Config = kubeletConfig{field: value}
 			kubelet := framework.Must(n.LaunchKubelet(ctx))
@@ -112,27 +113,6 @@ var _ = Describe("The kubelet's settings", func() {
 		Expect(n.StartKubelet(ctx)).To(Succeed())
 		Expect(n.Configz(ctx)).To(HaveKeyWithValue(field, "2s"))
 	})
-
-	DescribeTable("refuse a plugin's cpuset beside", func(ctx context.Context, property string, config kubeletConfig) {
-		n := startQuickNode(ctx, config)
-		plugin := n.StartPlugin(ctx, setting(coreResource, property, "0"))
-		status := n.WaitFailed(ctx, n.CreatePod(ctx, framework.Pod("disputed", oneCore, "cpu=1", "memory=64Mi")))
-		Expect(status.Reason).To(Equal("ResourcePluginInvalidAnswer"))
-		Expect(status.Message).To(And(ContainSubstring(coreResource), MatchRegexp("(?i)static")))
-		Eventually(ctx, plugin.Holders).Should(BeEmpty())
-
-		By("accepting a property that has no other writer")
-		setCgroupValues(ctx, plugin, api.PropertyOomScoreAdj, "777")
-		pod := n.RunPod(ctx, framework.Pod("undisputed", oneCore))
-		Expect(mainOf(ctx, n, pod).Proc(ctx, "oom_score_adj")).To(Equal("777"))
-	},
-		Entry("the static CPU manager", api.PropertyCpusetCpus, kubeletConfig{"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}),
-		Entry("the static memory manager", api.PropertyCpusetMems, kubeletConfig{
-			"memoryManagerPolicy": "Static",
-			// This must add up to the testbed's eviction threshold.
-			"reservedMemory": []map[string]any{{"numaNode": 0, "limits": map[string]string{"memory": "10Mi"}}},
-		}),
-	)
 
 	It("give a plugin that needs nodes node 0, when single-numa-node has only that one", func(ctx context.Context) {
 		n := startQuickNode(ctx, topologyPolicy("single-numa-node"))

@@ -170,7 +170,9 @@ func (a *attempt) over() bool {
 	return a.fatal != nil || a.abandoned || a.m.ctx.Err() != nil || a.resize != nil && a.resize.done
 }
 
-func (a *attempt) active(pl *plugin) bool { return !a.over() && !a.dropped.Has(pl.name) }
+func (a *attempt) active(pl *plugin) bool {
+	return !a.over() && !a.dropped.Has(pl.name) && pl.standingBy == ""
+}
 
 func (a *attempt) request(need request.Need) request.Request {
 	before, found := a.before[slotOf(need)]
@@ -207,6 +209,12 @@ func (a *attempt) allocate(pl *plugin, need request.Need, chosen alignment) {
 	)
 	a.asked.Insert(s)
 	a.call(pl, endpoint.MethodAllocate, func(e *endpoint.Endpoint) { allocation, err = e.Allocate(a.m.ctx, r, hint) })
+	if why := a.m.reserved().forEntries(allocation.Entries); why != "" && pl.standingBy == "" {
+		a.m.standByLocked(pl, why)
+	}
+	if pl.standingBy != "" {
+		return
+	}
 	before := a.before[s]
 	entries := reallocatedEntries(before.Entries, allocation.Entries)
 	if err == nil {

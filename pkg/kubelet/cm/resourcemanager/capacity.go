@@ -64,6 +64,18 @@ func (m *Manager) suppliesLocked() map[string]state.Supply {
 	return byOwner(byPlugin)
 }
 
+// suppliesInUseLocked leaves out the plugins that stand by, whose zones would look
+// free for ever. They keep their node capacity, or pods that request it would fail.
+func (m *Manager) suppliesInUseLocked() map[string]state.Supply {
+	byPlugin := map[string]map[string]state.Supply{}
+	for name, pl := range m.plugins {
+		if pl.standingBy == "" {
+			byPlugin[name] = pl.Supplies
+		}
+	}
+	return byOwner(byPlugin)
+}
+
 // Capacity returns the plugins' part of the node's capacity and allocatable. It
 // leaves out the names in devices, which device plugins offer.
 func (m *Manager) Capacity(devices sets.Set[string]) (capacity, allocatable v1.ResourceList) {

@@ -65,7 +65,10 @@ func (a *attempt) checkpointFailed(err error) {
 // one may not know what the old one granted.
 func (a *attempt) dropReplacedPlugins() {
 	for _, pl := range a.plugins {
-		if pl.endpoint != a.endpoints[pl] {
+		if pl.standingBy != "" {
+			maps.DeleteFunc(a.results, func(s slot, _ *grant) bool { return s.resource == pl.name })
+			a.dropped.Insert(pl.name)
+		} else if pl.endpoint != a.endpoints[pl] {
 			maps.DeleteFunc(a.results, func(s slot, _ *grant) bool { return s.resource == pl.name })
 			a.fail(failure{resources: []string{pl.name}, ignorable: true, err: fmt.Errorf("resource plugin %q went away during the allocation", pl.name)}, true)
 		}
@@ -106,7 +109,9 @@ func (a *attempt) commit() {
 	}
 	if (err != nil || a.over()) && !a.abandoned {
 		p.grants, p.affinity = oldGrants, oldAffinity
-		maps.DeleteFunc(p.grants, func(s slot, _ *grant) bool { return m.plugins[s.resource] == nil })
+		maps.DeleteFunc(p.grants, func(s slot, _ *grant) bool {
+			return m.plugins[s.resource] == nil || m.plugins[s.resource].standingBy != ""
+		})
 		m.changedLocked()
 		return
 	}
@@ -168,8 +173,10 @@ func (a *attempt) rollBack() {
 		a.newHolds.Delete(s.resource)
 	}
 	for resource := range a.newHolds {
-		delete(a.p.holds, resource)
-		a.m.changedLocked()
+		if h := a.p.holds[resource]; h != nil && !h.releasing {
+			delete(a.p.holds, resource)
+			a.m.changedLocked()
+		}
 	}
 	a.m.releaseUnusedLocked(a.p)
 	// Reports were not applied while the grants were in doubt.
@@ -185,8 +192,7 @@ func (a *attempt) conclude() {
 		return
 	}
 	if a.fatal != nil {
-		if rejection := m.judgeLocked(p, *a.fatal, a.began); rejection != nil {
-			m.rejectLocked(p, rejection)
+		if rejection := m.judgeLocked(p, *a.fatal, a.began); rejection != nil && m.failLocked(p, rejection) {
 			return
 		}
 	}
@@ -200,6 +206,9 @@ func (a *attempt) conclude() {
 		return
 	}
 	p.retry.fail()
+	if until := p.throttled.Until; until.After(time.Now()) && until.Before(p.retry.until) {
+		p.retry.until = until
+	}
 	if p.admission == nil {
 		m.reportSetbacksLocked(p)
 	}
@@ -213,7 +222,7 @@ func (m *Manager) reportSetbacksLocked(p *pod) {
 		case m.excusedLocked(p, need.Resource):
 			m.podEventLocked(p, need.Resource, eventIgnored, "Going on without an allocation: "+err.Error())
 		case !p.exempt(need.Resource):
-			m.podEventLocked(p, need.Resource, eventWaiting, "Waiting for an allocation: "+err.Error())
+			m.podEventLocked(p, need.Resource, eventWaiting, "Waiting for an allocation: "+err.Error()+p.throttleNote())
 		}
 	}
 }

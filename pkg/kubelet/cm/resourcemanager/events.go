@@ -27,6 +27,7 @@ const (
 	eventRejected      = "ResourcePluginRejected"
 	eventUnsupported   = "ResourcePluginUnsupportedOption"
 	eventNameConflict  = "ResourceNameConflict"
+	eventStandingBy    = "ResourcePluginStandingBy"
 	eventRetired       = "ResourceRetired"
 	eventSetAside      = "ResourceCheckpointSetAside"
 	eventMigrated      = "ResourceCheckpointMigrated"

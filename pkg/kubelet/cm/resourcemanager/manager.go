@@ -16,6 +16,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/throttle"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -27,11 +28,12 @@ type Manager struct {
 	recovery  *state.Recovery
 
 	// Start sets these, and then closes started.
-	ctx      context.Context
-	kubelet  Kubelet
-	enforcer *enforcer.Enforcer
-	started  chan struct{}
-	running  sync.WaitGroup
+	ctx        context.Context
+	kubelet    Kubelet
+	enforcer   *enforcer.Enforcer
+	rejectFrom time.Time
+	started    chan struct{}
+	running    sync.WaitGroup
 
 	// saving is a lock, taken before mu, that lets one goroutine use writeCheckpoint.
 	saving          chan struct{}
@@ -51,6 +53,7 @@ type Manager struct {
 	queue map[types.UID]*pod
 	// rejections outlive their pods' records, until the pods are no longer active.
 	rejections map[types.UID]lateRejection
+	throttle   *throttle.Throttle
 	// clock orders events that race: grants, polls, releases and sweeps.
 	clock uint64
 	// progress is closed and replaced whenever a waiter may be able to go on.
@@ -99,11 +102,12 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer) (*Manag
 		pods:            map[types.UID]*pod{},
 		queue:           map[types.UID]*pod{},
 		rejections:      map[types.UID]lateRejection{},
+		throttle:        throttle.New(),
 		progress:        make(chan struct{}),
 		podsToSync:      sets.New[types.UID](),
 		advertised:      sets.New[string](),
 	}
-	checker := &answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes, Reserved: config.ReservedProperties}
+	checker := &answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes}
 	m.endpoints = endpoint.NewStore(checker, dial, m.endpointsChanged)
 	m.restore(checkpoint)
 	if recovery != nil {
@@ -117,7 +121,9 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer) (*Manag
 func (m *Manager) Start(ctx context.Context, kubelet Kubelet) {
 	m.ctx, m.kubelet = klog.NewContext(ctx, m.logger), kubelet
 	m.enforcer = enforcer.New(kubelet.Runtime, m.config.CgroupMounts, m.enforcerHooks())
+	m.rejectFrom = time.Now().Add(registrationGrace)
 	m.reportRecovery()
+	m.standByAtStart()
 	m.findSurvivors(m.ctx)
 	// A failure is reported, and retried by saveLoop.
 	_ = m.save()

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/throttle"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -29,6 +30,10 @@ type plugin struct {
 	downSince    time.Time
 	lastError    string
 	nameConflict bool
+	// registered is set once a plugin has connected to this kubelet process.
+	registered bool
+	// standingBy says why the plugin is not used, if a static manager does its work.
+	standingBy string
 
 	// turn is the attempt that may ask for hints and allocate.
 	turn *attempt
@@ -53,6 +58,7 @@ func (m *Manager) pluginLocked(name string) *plugin {
 	pl := m.plugins[name]
 	if pl == nil {
 		pl = &plugin{name: name, downSince: time.Now(), pollWanted: newSignal(), complaints: sets.New[string](), releases: map[types.UID]*pod{}}
+		pl.standingBy = m.reserved().forResource(name)
 		m.plugins[name] = pl
 		metrics.Up.WithLabelValues(name).Set(0)
 	}
@@ -96,6 +102,12 @@ func (m *Manager) switchEndpointLocked(pl *plugin, e *endpoint.Endpoint) {
 		if e.Registration.Direct {
 			pl.DirectSocket = e.Registration.Socket
 		}
+		// A new instance may set other properties than the last.
+		pl.registered, pl.standingBy = true, ""
+		if why := m.reserved().forResource(pl.name); why != "" {
+			m.standByLocked(pl, why)
+		}
+		m.invalidateViewLocked()
 		m.changedLocked()
 		metrics.Up.WithLabelValues(pl.name).Set(1)
 		for _, p := range pl.releases {
@@ -109,7 +121,7 @@ func (m *Manager) switchEndpointLocked(pl *plugin, e *endpoint.Endpoint) {
 	m.recomputeNeedsLocked()
 	for _, p := range m.pods {
 		delete(p.setbacks, pl.name)
-		p.unansweredAt = 0
+		p.unansweredAt, p.throttled = 0, throttle.Wait{}
 	}
 	m.retryNowLocked()
 }

@@ -2,6 +2,7 @@ package resourcemanager
 
 import (
 	"slices"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/throttle"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
@@ -82,6 +84,10 @@ type pod struct {
 	attempt   *attempt
 	resize    *resize
 	retry     backoff
+	// queuedAt and refusedAt are when the pod entered the queue, and first would have failed there.
+	queuedAt, refusedAt time.Time
+	// throttled is how long it is kept from failing.
+	throttled throttle.Wait
 	// nextUp means that the pod waits only for plugins that will be free in a moment.
 	nextUp bool
 	// setbacks holds why the last attempt got nothing, by resource.
@@ -136,7 +142,9 @@ func (p *pod) noteSurvivors() {
 func (m *Manager) rulesLocked() request.Rules {
 	rules := request.Rules{NamesMap: m.config.Settings.NamesMap, Owned: make(map[string]bool, len(m.plugins))}
 	for name, pl := range m.plugins {
-		rules.Owned[name] = pl.Options.AllContainers
+		if pl.standingBy == "" {
+			rules.Owned[name] = pl.Options.AllContainers
+		}
 	}
 	return rules
 }
@@ -144,6 +152,9 @@ func (m *Manager) rulesLocked() request.Rules {
 // refreshLocked updates all that is derived from a pod's record.
 func (m *Manager) refreshLocked(p *pod) {
 	if p.resize != nil || len(p.unmet()) > 0 {
+		if m.queue[p.uid] == nil {
+			p.queuedAt, p.refusedAt, p.throttled = time.Now(), time.Time{}, throttle.Wait{}
+		}
 		m.queue[p.uid] = p
 	} else {
 		delete(m.queue, p.uid)

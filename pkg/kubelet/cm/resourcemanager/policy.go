@@ -4,11 +4,20 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+)
+
+const (
+	// registrationGrace is how long after the kubelet's start the Reject policy waits for a plugin to register.
+	registrationGrace = 30 * time.Second
+	// staticPodPatience is how long a static pod waits for a plugin that is connected but does not answer.
+	staticPodPatience = 5 * time.Second
 )
 
 // failure is why an attempt got nothing from some of its plugins.
@@ -46,16 +55,20 @@ func (m *Manager) ignoresLocked(p *pod, resource string) bool {
 	return m.config.Settings.failurePolicy(resource) == PolicyIgnore && request.Ignorable(p.spec)
 }
 
+func (p *pod) startsInOutage(resource string) bool {
+	return request.StartsInOutage(p.spec, p.needs, resource)
+}
+
 // optionalLocked reports whether a pod may start without a plugin that is down.
 func (m *Manager) optionalLocked(p *pod, resource string) bool {
-	return p.exempt(resource) || m.ignoresLocked(p, resource)
+	return p.exempt(resource) || m.ignoresLocked(p, resource) || p.startsInOutage(resource)
 }
 
 // excusedLocked reports whether a pod goes on without a plugin that has let it down.
 func (m *Manager) excusedLocked(p *pod, resource string) bool {
 	setback := p.setbacks[resource]
 	return m.optionalLocked(p, resource) &&
-		(m.plugins[resource].endpoint == nil || setback != nil && (setback.ignorable || p.ran || p.exempt(resource)))
+		(m.plugins[resource].endpoint == nil || setback != nil && (p.ran || m.coversLocked(p, resource, setback)))
 }
 
 // shareOutageLocked spares the pods that may go on without a plugin the wait
@@ -71,14 +84,55 @@ func (m *Manager) shareOutageLocked(resource string, f *failure) {
 
 // rejectsLocked reports whether a pod fails because a plugin is down.
 func (m *Manager) rejectsLocked(p *pod, resource string) bool {
-	return m.config.Settings.failurePolicy(resource) == PolicyReject && !p.restored && !m.mayHaveRunLocked(p) && !p.exempt(resource)
+	return m.config.Settings.failurePolicy(resource) == PolicyReject && !p.restored && !m.mayHaveRunLocked(p) && !p.exempt(resource) && !request.IsStatic(p.spec)
 }
 
 // toleratesLocked reports whether a pod may start in spite of a failure.
 func (m *Manager) toleratesLocked(p *pod, f failure) bool {
-	return !slices.ContainsFunc(f.resources, func(resource string) bool {
-		return !p.exempt(resource) && (!f.ignorable || !m.ignoresLocked(p, resource))
-	})
+	return !slices.ContainsFunc(f.resources, func(resource string) bool { return !m.coversLocked(p, resource, &f) })
+}
+
+func (m *Manager) coversLocked(p *pod, resource string, f *failure) bool {
+	return p.exempt(resource) || f.ignorable && (m.ignoresLocked(p, resource) || f.reason == "" && p.startsInOutage(resource))
+}
+
+// limitStaticWaitLocked lets a static pod go on without plugins that have kept it
+// waiting, whatever the cause. If it is too early for that, it returns when.
+func (m *Manager) limitStaticWaitLocked(p *pod) []time.Time {
+	if !request.IsStatic(p.spec) {
+		return nil
+	}
+	if limit := p.queuedAt.Add(staticPodPatience); time.Now().Before(limit) {
+		return []time.Time{limit}
+	}
+	for _, need := range p.unmet() {
+		if p.setbacks[need.Resource] == nil && p.startsInOutage(need.Resource) {
+			p.setbacks[need.Resource] = &failure{ignorable: true, err: fmt.Errorf("resource plugin %q did not allocate within %v", need.Resource, staticPodPatience)}
+		}
+	}
+	m.wakeLocked(p)
+	return nil
+}
+
+// failLocked fails a pod, unless its controller has had others fail lately. It reports whether it did.
+func (m *Manager) failLocked(p *pod, rejection *Rejection) bool {
+	if controller := metav1.GetControllerOf(p.spec); controller != nil {
+		p.refusedAt = cmp.Or(p.refusedAt, time.Now())
+		if p.throttled = m.throttle.Refuse(controller.UID, p.refusedAt, time.Now()); p.throttled.Delay > 0 {
+			return false
+		}
+	}
+	m.rejectLocked(p, rejection)
+	return true
+}
+
+// throttleNote explains a wait that would otherwise have been a failure.
+func (p *pod) throttleNote() string {
+	controller := metav1.GetControllerOf(p.spec)
+	if controller == nil || p.throttled.Delay == 0 {
+		return ""
+	}
+	return fmt.Sprintf(". Another pod of %s %q has failed on this node, so this one waits at least %v before it fails, and starts if it can be served by then", controller.Kind, controller.Name, p.throttled.Delay)
 }
 
 // judgeLocked returns how a pod fails after an attempt, or nil if it is to be tried again.

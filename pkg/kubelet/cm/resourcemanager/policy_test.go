@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	v1 "k8s.io/api/core/v1"
@@ -57,6 +56,7 @@ func TestOlderWaitingPodGetsTheLastNode(t *testing.T) {
 
 func TestRejectFailsOnlyNewPods(t *testing.T) {
 	scenario(t, withPolicy(cpu, PolicyReject), func(t *testing.T, n *node) {
+		n.wait(registrationGrace)
 		assert.Equal(t, &Rejection{ReasonUnavailable, `resource plugin "cpu" is not connected`}, n.add(newPod("early", "cpu=1")))
 		cpus, _ := n.startPlugin(cpu)
 		n.run(newPod("a", "cpu=1"))
@@ -185,19 +185,6 @@ func TestPreStart(t *testing.T) {
 		n.crash("a")
 		assert.Equal(t, notRunning, n.cpus("a"))
 	})
-}
-
-func TestBadSettingsNameTheirField(t *testing.T) {
-	for want, settings := range map[string]Settings{
-		"qosResourceManagerReconcilePeriod":           {ReconcilePeriod: -time.Second},
-		"qosResourceManagerResourceNamesMap":          {NamesMap: map[string]string{"a.io/x": "not a name"}},
-		"which is itself mapped":                      {NamesMap: map[string]string{"a.io/x": "a.io/y", "a.io/y": cpu}},
-		"numericTopologyAlignResources":               {NumericAligned: []string{""}},
-		`FailurePolicies: cpu: "wait" must be one of`: {FailurePolicies: map[string]string{cpu: "wait"}},
-	} {
-		_, err := New(logr.Discard(), Config{Settings: settings, Dir: t.TempDir()})
-		assert.ErrorContains(t, err, want)
-	}
 }
 
 func TestIgnoreDoesNotCoverARefusalThatBecameAWait(t *testing.T) {

@@ -33,11 +33,14 @@ func (m *Manager) dispatchLocked() {
 	}
 	for _, p := range slices.SortedFunc(maps.Values(m.queue), queueOrder) {
 		p.nextUp = false
+		retries = append(retries, m.limitStaticWaitLocked(p)...)
 		if p.attempt != nil {
 			continue
 		}
-		plugins := m.pluginsToAskLocked(p)
+		plugins, failsAt := m.pluginsToAskLocked(p)
 		switch {
+		case !failsAt.IsZero():
+			retries = append(retries, failsAt)
 		case len(plugins) == 0:
 		case p.resize == nil && !p.retry.due():
 			retries = append(retries, p.retry.until)
@@ -94,9 +97,8 @@ func queueOrder(a, b *pod) int {
 }
 
 // pluginsToAskLocked returns the plugins for a pod's next attempt, or none if
-// it must wait for one that is down. It applies the Reject policy.
-func (m *Manager) pluginsToAskLocked(p *pod) []*plugin {
-	var plugins []*plugin
+// it must wait for one that is down. It applies the Reject policy, or returns when to.
+func (m *Manager) pluginsToAskLocked(p *pod) (plugins []*plugin, failsAt time.Time) {
 	held := false
 	for _, need := range p.wanted() {
 		pl := m.plugins[need.Resource]
@@ -104,22 +106,24 @@ func (m *Manager) pluginsToAskLocked(p *pod) []*plugin {
 		case slices.Contains(plugins, pl):
 		case p.resize != nil && (pl == nil || pl.endpoint == nil):
 			m.endResizeLocked(p, errNotConnected(need.Resource))
-			return nil
+			return nil, time.Time{}
+		case pl.endpoint == nil && m.rejectsLocked(p, pl.name) && !pl.registered && time.Now().Before(m.rejectFrom):
+			held, failsAt = true, m.rejectFrom
 		case pl.endpoint == nil && m.rejectsLocked(p, pl.name):
-			m.rejectLocked(p, &Rejection{ReasonUnavailable, errNotConnected(pl.name).Error()})
-			return nil
+			m.failLocked(p, &Rejection{ReasonUnavailable, errNotConnected(pl.name).Error()})
+			return nil, p.throttled.Until
 		case pl.endpoint == nil:
 			held = held || !p.ran && !m.optionalLocked(p, pl.name)
-		case p.resize == nil && (p.ran || p.exempt(pl.name)) && pl.stuckFor(p):
+		case p.resize == nil && (p.ran || p.exempt(pl.name) || p.startsInOutage(pl.name)) && pl.stuckFor(p):
 			// The others need not wait for it.
 		default:
 			plugins = append(plugins, pl)
 		}
 	}
 	if held {
-		return nil
+		return nil, failsAt
 	}
-	return plugins
+	return plugins, time.Time{}
 }
 
 // wanted lists what the pod's next attempt is for.

@@ -88,6 +88,9 @@ func (m *Manager) register(registration endpoint.Registration) error {
 	}
 	metrics.Registrations.WithLabelValues(registration.Resource).Inc()
 	m.nodeEvent(v1.EventTypeNormal, eventRegistered, fmt.Sprintf("Resource plugin %q registered at %q", registration.Resource, registration.Socket))
+	if err := checkName(registration.Resource, m.config.Settings.names()); err != nil {
+		m.nodeEvent(v1.EventTypeWarning, eventNameConflict, fmt.Sprintf("The kubelet's settings do not apply to resource plugin %q: %v", registration.Resource, err))
+	}
 	if len(e.AssociatedDevices) > 0 {
 		m.nodeEvent(v1.EventTypeWarning, eventUnsupported, fmt.Sprintf("Resource plugin %q lists associated devices, which this kubelet does not allocate: %s",
 			registration.Resource, answer.Text(strings.Join(e.AssociatedDevices, ", "))))

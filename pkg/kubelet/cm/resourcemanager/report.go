@@ -83,6 +83,10 @@ func (m *Manager) forgottenLocked(p *pod, s slot) {
 // updateGrantLocked takes what is usable from a report, and says whether anything changed.
 func (m *Manager) updateGrantLocked(pl *plugin, p *pod, s slot, reported endpoint.Reported) bool {
 	g := p.grants[s]
+	if why := m.reserved().forEntries(reported.Entries); why != "" {
+		m.standByLocked(pl, why)
+		return false
+	}
 	g.omissions = backoff{}
 	entries := reportedEntries(g.Entries, reported.Entries)
 	topic := s.container + "/" + s.resource

@@ -98,6 +98,8 @@ func (a *attempt) concludeResize() {
 	case a.committed:
 		a.m.endResizeLocked(a.p, nil)
 		a.m.trackLocked(a.spec)
+	case a.fatal == nil:
+		a.m.endResizeLocked(a.p, errors.New("a resource plugin has begun to stand by"))
 	default:
 		a.m.endResizeLocked(a.p, a.fatal.err)
 	}

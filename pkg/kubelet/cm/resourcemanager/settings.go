@@ -4,9 +4,15 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"math/bits"
+	"slices"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
+	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
 )
@@ -55,20 +61,28 @@ func (s Settings) validate() error {
 	if s.ReconcilePeriod < minReconcilePeriod {
 		check("qosResourceManagerReconcilePeriod (--qos-resource-manager-reconcile-period)", fmt.Errorf("%v is less than %v", s.ReconcilePeriod, minReconcilePeriod))
 	}
+	names := s.names()
+	// A plugin's name need not be one that pods request, if the names map leads to it.
+	served := func(name string) error {
+		if slices.Contains(slices.Collect(maps.Values(s.NamesMap)), name) {
+			return checkName(name, names)
+		}
+		return cmp.Or(checkName(name, names), checkRequestable(name))
+	}
 	for _, from := range sortedKeys(s.NamesMap) {
 		const field = "qosResourceManagerResourceNamesMap (--qos-resource-manager-resource-names-map)"
 		to := s.NamesMap[from]
-		check(field, cmp.Or(answer.ResourceName(from), answer.ResourceName(to)))
+		check(field, cmp.Or(checkName(from, names), checkRequestable(from), checkName(to, names)))
 		if next, found := s.NamesMap[to]; found && next != to {
 			check(field, fmt.Errorf("%s maps to %s, which is itself mapped to %s", from, to, next))
 		}
 	}
 	for _, name := range s.NumericAligned {
-		check("numericTopologyAlignResources (--numeric-topology-align-resources)", answer.ResourceName(name))
+		check("numericTopologyAlignResources (--numeric-topology-align-resources)", served(name))
 	}
 	for _, name := range sortedKeys(s.FailurePolicies) {
 		const field = "qosResourceManagerFailurePolicies"
-		check(field, answer.ResourceName(name))
+		check(field, served(name))
 		if policy := FailurePolicy(s.FailurePolicies[name]); policy != PolicyWait && policy != PolicyReject && policy != PolicyIgnore {
 			check(field, fmt.Errorf("%s: %q must be one of %s, %s or %s", name, policy, PolicyWait, PolicyReject, PolicyIgnore))
 		}
@@ -77,6 +91,37 @@ func (s Settings) validate() error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+// names lists the standard resources, and then every one that the settings mention.
+func (s Settings) names() []string {
+	standard := []string{string(v1.ResourceCPU), string(v1.ResourceMemory), string(v1.ResourceEphemeralStorage)}
+	return slices.Concat(standard, sortedKeys(s.NamesMap), slices.Sorted(maps.Values(s.NamesMap)), s.NumericAligned, sortedKeys(s.FailurePolicies))
+}
+
+// checkName complains of a malformed name, and of one that the first of its like in names spells in another case.
+func checkName(name string, names []string) error {
+	if i := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(name, other) }); i >= 0 && names[i] != name {
+		return fmt.Errorf("%q and %q differ only in case, and resource names are case-sensitive", name, names[i])
+	}
+	return answer.ResourceName(name)
+}
+
+func checkRequestable(resource string) error {
+	switch name := v1.ResourceName(resource); {
+	case name == v1.ResourceCPU, name == v1.ResourceMemory, name == v1.ResourceEphemeralStorage:
+	case v1helper.IsExtendedResourceName(name), v1helper.IsPrefixedNativeResource(name), isHugePageSize(name):
+	default:
+		return fmt.Errorf("no pod can request %q: want cpu, memory, ephemeral-storage, a size of huge page such as hugepages-2Mi, or a name with a domain such as example.com/nic", resource)
+	}
+	return nil
+}
+
+// isHugePageSize reports whether a node could offer huge pages by this very name.
+func isHugePageSize(name v1.ResourceName) bool {
+	size, err := v1helper.HugePageSizeFromResourceName(name)
+	return err == nil && size.Value() >= 1024 && bits.OnesCount64(uint64(size.Value())) == 1 &&
+		name == v1helper.HugePageResourceName(*apiresource.NewQuantity(size.Value(), apiresource.BinarySI))
 }
 
 func (s Settings) failurePolicy(resource string) FailurePolicy {

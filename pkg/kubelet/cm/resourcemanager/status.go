@@ -33,6 +33,7 @@ func (m *Manager) resourceStatusLocked(pl *plugin) *podresourcesapi.ResourceStat
 		Name:          pl.name,
 		FailurePolicy: string(m.config.Settings.failurePolicy(pl.name)),
 		LastError:     pl.lastError,
+		StandingBy:    pl.standingBy,
 		Options: &podresourcesapi.PluginOptions{
 			PreStartRequired:      pl.Options.PreStart,
 			WithTopologyAlignment: pl.Options.Hints,

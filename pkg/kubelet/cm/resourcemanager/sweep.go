@@ -109,7 +109,9 @@ func (m *Manager) findStraysLocked(pl *plugin) {
 		}
 		p.holds[pl.name], p.ended = &hold{}, false
 		m.changedLocked()
-		if p.spec != nil {
+		if pl.standingBy != "" {
+			m.queueReleaseLocked(p, pl.name)
+		} else if p.spec != nil {
 			m.releaseUnusedLocked(p)
 		}
 	}

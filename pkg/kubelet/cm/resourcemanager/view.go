@@ -36,7 +36,7 @@ func (m *Manager) View() *View {
 	if m.view != nil && !m.viewStale {
 		return m.view
 	}
-	view := &View{Pods: make(map[types.UID]*podresourcesapi.PodAllocations, len(m.pods)), Allocatable: allocatableView(m.suppliesLocked()), outdated: make(chan struct{})}
+	view := &View{Pods: make(map[types.UID]*podresourcesapi.PodAllocations, len(m.pods)), Allocatable: allocatableView(m.suppliesInUseLocked()), outdated: make(chan struct{})}
 	if m.view != nil && proto.Equal(view.Allocatable, m.view.Allocatable) {
 		view.Allocatable = m.view.Allocatable
 	}

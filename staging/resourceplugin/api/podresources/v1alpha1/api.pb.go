@@ -844,8 +844,11 @@ type ResourceStatus struct {
 	// Newest first. Empty when no plugin is registered.
 	Endpoints []*EndpointStatus `protobuf:"bytes,3,rep,name=endpoints,proto3" json:"endpoints,omitempty"`
 	// As last reported by a plugin.
-	Options       *PluginOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
-	LastError     string         `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	Options   *PluginOptions `protobuf:"bytes,4,opt,name=options,proto3" json:"options,omitempty"`
+	LastError string         `protobuf:"bytes,5,opt,name=last_error,json=lastError,proto3" json:"last_error,omitempty"`
+	// Why the plugin stands by: it is asked for nothing, and no pod waits for it.
+	// Empty unless it does.
+	StandingBy    string `protobuf:"bytes,6,opt,name=standing_by,json=standingBy,proto3" json:"standing_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -911,6 +914,13 @@ func (x *ResourceStatus) GetOptions() *PluginOptions {
 func (x *ResourceStatus) GetLastError() string {
 	if x != nil {
 		return x.LastError
+	}
+	return ""
+}
+
+func (x *ResourceStatus) GetStandingBy() string {
+	if x != nil {
+		return x.StandingBy
 	}
 	return ""
 }
@@ -1420,14 +1430,16 @@ const file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc = "" +
 	"\x0ftopology_policy\x18\x01 \x01(\tR\x0etopologyPolicy\x12%\n" +
 	"\x0etopology_scope\x18\x02 \x01(\tR\rtopologyScope\x12R\n" +
 	"\tresources\x18\x03 \x03(\v24.resourceplugin.podresources.v1alpha1.ResourceStatusR\tresources\x12C\n" +
-	"\x04pods\x18\x04 \x03(\v2/.resourceplugin.podresources.v1alpha1.PodStatusR\x04pods\"\x8d\x02\n" +
+	"\x04pods\x18\x04 \x03(\v2/.resourceplugin.podresources.v1alpha1.PodStatusR\x04pods\"\xae\x02\n" +
 	"\x0eResourceStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12%\n" +
 	"\x0efailure_policy\x18\x02 \x01(\tR\rfailurePolicy\x12R\n" +
 	"\tendpoints\x18\x03 \x03(\v24.resourceplugin.podresources.v1alpha1.EndpointStatusR\tendpoints\x12M\n" +
 	"\aoptions\x18\x04 \x01(\v23.resourceplugin.podresources.v1alpha1.PluginOptionsR\aoptions\x12\x1d\n" +
 	"\n" +
-	"last_error\x18\x05 \x01(\tR\tlastError\"t\n" +
+	"last_error\x18\x05 \x01(\tR\tlastError\x12\x1f\n" +
+	"\vstanding_by\x18\x06 \x01(\tR\n" +
+	"standingBy\"t\n" +
 	"\x0eEndpointStatus\x12\x16\n" +
 	"\x06socket\x18\x01 \x01(\tR\x06socket\x12\x1c\n" +
 	"\tconnected\x18\x02 \x01(\bR\tconnected\x12\x18\n" +
