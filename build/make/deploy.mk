@@ -38,7 +38,7 @@ IMAGE_TAG ?= $(shell sed -n 's/^appVersion: //p' $(CHART)/Chart.yaml)
 IMAGE_ARCH ?= $(shell go env GOARCH)
 
 # Packs the programs $(1) into an image that is named after the first.
-pack-image = go run ./build/images -arch $(IMAGE_ARCH) -license LICENSE \
+pack-image = go -C build/tools/images run . -arch $(IMAGE_ARCH) -license $(CURDIR)/LICENSE \
 	-name $(IMAGE_REGISTRY)/$(firstword $(1)):$(IMAGE_TAG) -o $(IMAGES)/$(firstword $(1))-$(IMAGE_ARCH).tar \
 	$(addprefix $(IMAGES)/$(IMAGE_ARCH)/,$(1))
 

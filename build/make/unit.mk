@@ -16,6 +16,7 @@ test-unit: testbed-system ## Run the unit tests with the race detector
 		CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$packages $(SDK)/...
 	go test -vet=off ./test/property
 	go -C build/tools/dist test -vet=off .
+	go -C build/tools/images test -vet=off .
 
 .PHONY: soak-model
 soak-model:

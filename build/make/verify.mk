@@ -1,7 +1,7 @@
 GOLANGCI_LINT_VERSION := 2.12.2
 GOLANGCI_LINT := $(OUTPUT)/tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/bin/golangci-lint
 # Every module with Go files of ours. test/compat/katalyst has a second go.mod besides.
-MODULES := . staging/resourceplugin build/tools/protogen build/tools/dist build/tools/cluster test/compat/katalyst
+MODULES := . staging/resourceplugin build/tools/protogen build/tools/dist build/tools/images build/tools/cluster test/compat/katalyst
 PRE2 := $(OUTPUT)/katalyst-pre2
 
 # conda-forge's build saves three minutes of compiling.
