@@ -12,7 +12,10 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/client"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/conformance"
 )
@@ -22,6 +25,7 @@ func (o *options) checkCommand() *cobra.Command {
 		settings    conformance.Options
 		annotations []string
 		restart     string
+		anyMachine  bool
 	)
 	command := &cobra.Command{
 		Use:   "check SOCKET",
@@ -47,6 +51,11 @@ plugin whose socket has a new name after each start.`,
 					"Start another instance of the plugin, with its socket and state in a scratch folder.",
 				}
 			}
+			if !anyMachine {
+				if settings.Machine, err = thisMachine(); err != nil {
+					return err
+				}
+			}
 			if restart != "" {
 				settings.Restart = func(ctx context.Context) (string, error) { return o.restartPlugin(ctx, restart, args[0]) }
 			}
@@ -69,7 +78,20 @@ plugin whose socket has a new name after each start.`,
 	flags.Float64Var(&settings.Quantity, "quantity", 0, "what each made-up container requests (default: a quarter of the smallest zone)")
 	flags.StringArrayVar(&annotations, "annotation", nil, "KEY=VALUE to put on the made-up pods; can be repeated")
 	flags.StringVar(&restart, "restart", "", "a shell command that stops the plugin and starts it again, to check that its state survives")
+	flags.BoolVar(&anyMachine, "any-machine", false, "accept CPUs and NUMA nodes that this machine does not have")
 	return command
+}
+
+func thisMachine() (*validation.Machine, error) {
+	topology, err := machine.Discover()
+	if err != nil {
+		return nil, advised{err, "Pass --any-machine to check the plugin without it."}
+	}
+	var nodes []int
+	for _, node := range topology.Nodes {
+		nodes = append(nodes, node.ID)
+	}
+	return &validation.Machine{CPUs: topology.CPUs(), Nodes: cpuset.New(nodes...)}, nil
 }
 
 func parseAnnotations(list []string) (map[string]string, error) {

@@ -10,6 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 // Options adapts the checks to a plugin. The zero value suits most.
@@ -21,6 +23,9 @@ type Options struct {
 	Quantity float64
 	// Annotations are put on the made-up pods, which are of the Guaranteed class.
 	Annotations map[string]string
+	// Machine holds the CPUs and NUMA nodes that answers may name. Without it they
+	// may name any that some machine could have.
+	Machine *validation.Machine
 	// Restart stops the plugin, starts it again, and returns its socket. Without it
 	// the check that state survives is skipped.
 	Restart func(ctx context.Context) (socket string, err error)
@@ -65,7 +70,7 @@ type check struct {
 
 var checks = []check{
 	{"registration", "GetInfo gives the type ResourcePlugin, the resource's name and version v1alpha1", (*kubelet).checkRegistration},
-	{"valid-answer", "Allocate answers with known properties, well-formed values and finite quantities", (*kubelet).checkValidAnswer},
+	{validAnswer, "Every reply, in any check, passes the kubelet's validation", (*kubelet).checkValidAnswer},
 	{"repeatable-allocate", "A repeated Allocate gives the same result", (*kubelet).checkRepeatable},
 	{"poll", "GetResourcesAllocation lists a grant as it was made", (*kubelet).checkPoll},
 	{"release-unknown", "RemovePod succeeds for an unknown pod, and for one that is already removed", (*kubelet).checkReleaseUnknown},
@@ -108,6 +113,10 @@ func Run(ctx context.Context, socket string, options Options) (Report, error) {
 			}
 		}
 		report.Results = append(report.Results, result)
+	}
+	if k.invalid != nil {
+		result := &report.Results[slices.IndexFunc(checks, func(c check) bool { return c.name == validAnswer })]
+		result.Outcome, result.Detail = Failed, k.invalid.Error()
 	}
 	return report, nil
 }

@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 // shortDir keeps socket paths under the kernel's limit, which t.TempDir does not.
@@ -43,7 +46,15 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 	}{
 		{"wrong version", "registration", `the versions are ["v1"]`, 0},
 		{"unknown property", "valid-answer", `unknown property "Mems"`, 0},
-		{"malformed cpuset", "valid-answer", `CpusetMems is "[0]"`, 0},
+		{"malformed cpuset", "valid-answer", `CpusetMems "[0]"`, 0},
+		{"quota below the kernel's least", "valid-answer", "Allocate: example.com/quota: CpuQuota 500 is not between 1000 and", 0},
+		{"relative mount", "valid-answer", `path "slots" must be absolute`, 0},
+		{"two values for a property", "valid-answer", "it sets CpusetMems to both 0-1 and 0", 0},
+		{"bad env only when nearly full", "valid-answer", "holds a NUL byte", 0},
+		{"bad annotation only in polls", "valid-answer", `GetResourcesAllocation: example.com/slots: annotation name "a b"`, 0},
+		{"bad topology only in pushes", "valid-answer", "WatchUpdates: example.com/slots: NUMA node 64 does not exist", 0},
+		{"capacity under a native name", "valid-answer", "slots: only an extended resource", 0},
+		{"oversized reply", "valid-answer", "GetResourcesAllocation: the reply exceeds the limit of 16 MiB", 4},
 		{"new result each time", "repeatable-allocate", "the envs of", 2},
 		{"polls are empty", "poll", "has no allocation", 2},
 		{"fails for an unknown pod", "release-unknown", "no such pod", 0},
@@ -75,6 +86,14 @@ func TestEachCheckCatchesItsFault(t *testing.T) {
 		})
 	}
 	require.Len(t, covered, len(checks), "every check needs a fault that it catches")
+}
+
+func TestAnswersAreCheckedAgainstTheGivenMachine(t *testing.T) {
+	socket, options := startFaulty(t, "")
+	options.Machine = &validation.Machine{CPUs: cpuset.New(0), Nodes: cpuset.New(0)}
+	report, err := Run(t.Context(), socket, options)
+	require.NoError(t, err)
+	require.Contains(t, with(report, Failed)["valid-answer"], "NUMA node 1 does not exist (the machine has 0)")
 }
 
 func TestOptionalPartsAreSkipped(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 
@@ -110,7 +111,18 @@ func (f *faulty) GetTopologyHints(_ context.Context, in *api.ResourceRequest) (*
 
 func (f *faulty) allocation(pod string) *api.ResourceAllocation {
 	entry := &api.ResourceAllocationInfo{OciPropertyName: api.PropertyCpusetMems, AllocationResult: fmt.Sprint(f.nodeOf[pod]), AllocatedQuantity: 1}
+	entries := map[string]*api.ResourceAllocationInfo{slots: entry}
 	switch f.fault {
+	case "quota below the kernel's least":
+		entries["example.com/quota"] = &api.ResourceAllocationInfo{OciPropertyName: api.PropertyCPUQuota, AllocationResult: "500"}
+	case "relative mount":
+		entry.Mounts = []*api.Mount{{ContainerPath: "/slots", HostPath: "slots"}}
+	case "two values for a property":
+		entries["example.com/mems"] = &api.ResourceAllocationInfo{OciPropertyName: api.PropertyCpusetMems, AllocationResult: "0-1"}
+	case "bad env only when nearly full":
+		if len(f.nodeOf) > slotsPerNode {
+			entry.Envs = map[string]string{"SLOT": "\x00"}
+		}
 	case "unknown property":
 		entry.OciPropertyName = "Mems"
 	case "malformed cpuset":
@@ -118,11 +130,15 @@ func (f *faulty) allocation(pod string) *api.ResourceAllocation {
 	case "new result each time":
 		entry.Envs = map[string]string{"SLOT": strconv.Itoa(f.calls)}
 	}
-	return &api.ResourceAllocation{ResourceAllocation: map[string]*api.ResourceAllocationInfo{slots: entry}}
+	return &api.ResourceAllocation{ResourceAllocation: entries}
 }
 
 func (f *faulty) change(pod string) *extension.ContainerAllocation {
-	return &extension.ContainerAllocation{Container: &extension.ContainerReference{PodUid: pod, ContainerName: containerName}, Allocation: f.allocation(pod)}
+	change := &extension.ContainerAllocation{Container: &extension.ContainerReference{PodUid: pod, ContainerName: containerName}, Allocation: f.allocation(pod)}
+	if f.fault == "bad topology only in pushes" {
+		change.Topology = map[string]*api.TopologyAwareResource{slots: {TopologyAwareQuantityList: []*api.TopologyAwareQuantity{{Node: 64}}}}
+	}
+	return change
 }
 
 func (f *faulty) push(update *extension.Update) {
@@ -174,9 +190,16 @@ func (f *faulty) RemovePod(_ context.Context, in *api.RemovePodRequest) (*api.Re
 func (f *faulty) GetResourcesAllocation(context.Context, *api.GetResourcesAllocationRequest) (*api.GetResourcesAllocationResponse, error) {
 	pods := map[string]*api.ContainerResources{}
 	for pod := range f.nodeOf {
-		if f.fault != "polls are empty" {
-			pods[pod] = &api.ContainerResources{ContainerResources: map[string]*api.ResourceAllocation{containerName: f.allocation(pod)}}
+		allocation := f.allocation(pod)
+		if f.fault == "bad annotation only in polls" {
+			allocation.ResourceAllocation[slots].Annotations = map[string]string{"a b": ""}
 		}
+		if f.fault != "polls are empty" {
+			pods[pod] = &api.ContainerResources{ContainerResources: map[string]*api.ResourceAllocation{containerName: allocation}}
+		}
+	}
+	if f.fault == "oversized reply" {
+		pods[strings.Repeat("x", 17<<20)] = &api.ContainerResources{}
 	}
 	return &api.GetResourcesAllocationResponse{PodResources: pods}, nil
 }
@@ -196,7 +219,10 @@ func (f *faulty) allocatable() *api.GetTopologyAwareAllocatableResourcesResponse
 		IsNodeResource: true, AggregatedCapacityQuantity: 4, AggregatedAllocatableQuantity: 4,
 		TopologyAwareCapacityQuantityList: list, TopologyAwareAllocatableQuantityList: list,
 	}
+	resources := map[string]*api.AllocatableTopologyAwareResource{slots: all}
 	switch f.fault {
+	case "capacity under a native name":
+		resources["slots"] = &api.AllocatableTopologyAwareResource{IsNodeResource: true, IsScalarResource: true}
 	case "parts exceed the total":
 		all.AggregatedCapacityQuantity = 3
 	case "more allocatable than capacity":
@@ -204,7 +230,7 @@ func (f *faulty) allocatable() *api.GetTopologyAwareAllocatableResourcesResponse
 	case "allocatable means free":
 		all.AggregatedAllocatableQuantity -= float64(len(f.nodeOf))
 	}
-	return &api.GetTopologyAwareAllocatableResourcesResponse{AllocatableResources: map[string]*api.AllocatableTopologyAwareResource{slots: all}}
+	return &api.GetTopologyAwareAllocatableResourcesResponse{AllocatableResources: resources}
 }
 
 func (f *faulty) GetTopologyAwareAllocatableResources(context.Context, *api.GetTopologyAwareAllocatableResourcesRequest) (*api.GetTopologyAwareAllocatableResourcesResponse, error) {

@@ -5,15 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
-	"strings"
 
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
-
-var cpusetList = regexp.MustCompile(`^\d+(-\d+)?(,\d+(-\d+)?)*$`)
 
 func (k *kubelet) checkRegistration(context.Context) error {
 	switch {
@@ -25,46 +20,6 @@ func (k *kubelet) checkRegistration(context.Context) error {
 		return fmt.Errorf("the name is %q, not %q", k.info.Name, k.Resource)
 	case !slices.Contains(k.info.SupportedVersions, api.Version):
 		return fmt.Errorf("the versions are %q", k.info.SupportedVersions)
-	}
-	return nil
-}
-
-func (k *kubelet) checkValidAnswer(ctx context.Context) error {
-	g, err := k.admitFirst(ctx)
-	if err != nil {
-		return err
-	}
-	for _, name := range slices.Sorted(maps.Keys(g.entries)) {
-		if err := validateEntry(g.entries[name]); err != nil {
-			return fmt.Errorf("entry %q: %w", name, err)
-		}
-	}
-	return nil
-}
-
-func validateEntry(entry *api.ResourceAllocationInfo) error {
-	if !isQuantity(entry.GetAllocatedQuantity()) {
-		return fmt.Errorf("the quantity is %v", entry.GetAllocatedQuantity())
-	}
-	for name := range entry.GetEnvs() {
-		if name == "" || strings.ContainsAny(name, "=\x00") {
-			return fmt.Errorf("%q cannot name an environment variable", name)
-		}
-	}
-	property, value := entry.GetOciPropertyName(), entry.GetAllocationResult()
-	switch property {
-	case "":
-	case api.PropertyCpusetCpus, api.PropertyCpusetMems:
-		if value != "" && !cpusetList.MatchString(value) {
-			return fmt.Errorf("%s is %q, not a list such as 0-3,8", property, value)
-		}
-	case api.PropertyCPUPeriod, api.PropertyCPUQuota, api.PropertyCPUShares,
-		api.PropertyMemoryLimitInBytes, api.PropertyMemorySwapLimitInBytes, api.PropertyOomScoreAdj:
-		if _, err := strconv.ParseInt(value, 10, 64); value != "" && err != nil {
-			return fmt.Errorf("%s is %q, not a decimal number", property, value)
-		}
-	default:
-		return fmt.Errorf("unknown property %q", property)
 	}
 	return nil
 }

@@ -11,7 +11,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -23,12 +22,10 @@ import (
 
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 const (
-	// callTimeout and maxReply are the kubelet's own limits.
-	callTimeout = 10 * time.Second
-	maxReply    = 16 << 20
 	// maxPods bounds the attempts to fill a plugin, which may have no limit.
 	maxPods       = 64
 	containerName = "main"
@@ -44,6 +41,8 @@ type kubelet struct {
 	features *extension.GetFeaturesResponse
 	// pods holds the UIDs that the plugin may have granted something to.
 	pods []string
+	// invalid is the first reply that the kubelet would have rejected.
+	invalid error
 }
 
 // request is one call's worth of choices.
@@ -65,6 +64,9 @@ func (k *kubelet) start(ctx context.Context, socket string) (err error) {
 	if k.Quantity < 0 || math.IsNaN(k.Quantity) || math.IsInf(k.Quantity, 0) {
 		return fmt.Errorf("cannot request a quantity of %v", k.Quantity)
 	}
+	if k.Machine == nil {
+		k.Machine = new(validation.LargestMachine())
+	}
 	if err := k.connect(ctx, socket); err != nil {
 		return err
 	}
@@ -79,6 +81,9 @@ func (k *kubelet) start(ctx context.Context, socket string) (err error) {
 	}
 	if k.Resource == "" {
 		return errors.New("it does not name its resource, so the name must be given")
+	}
+	if err := validation.ResourceName(k.Resource); err != nil {
+		k.invalid = fmt.Errorf("registration: %w", err)
 	}
 	if k.Quantity == 0 {
 		// The check of the totals reports a failure of this call.
@@ -106,11 +111,13 @@ func (k *kubelet) connect(ctx context.Context, socket string) error {
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return (&net.Dialer{}).DialContext(ctx, "unix", socket)
 		}),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReply)),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(validation.MaxReplyBytes)),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			ctx, cancel := context.WithTimeout(ctx, callTimeout)
+			ctx, cancel := context.WithTimeout(ctx, validation.CallTimeout)
 			defer cancel()
-			if err := invoke(ctx, method, in, out, conn, options...); err != nil {
+			err := invoke(ctx, method, in, out, conn, options...)
+			k.inspect(path.Base(method), out, err)
+			if err != nil {
 				return fmt.Errorf("%s: %w", path.Base(method), err)
 			}
 			return nil
@@ -135,7 +142,7 @@ func (k *kubelet) disconnect() {
 
 // isRefusal tells a plugin's "no" from an outage, as the kubelet does.
 func isRefusal(err error) bool {
-	return !slices.Contains([]codes.Code{codes.OK, codes.Unavailable, codes.DeadlineExceeded, codes.Canceled}, status.Code(err))
+	return err != nil && !validation.IsOutage(status.Code(err))
 }
 
 func (k *kubelet) newRequest() request {
@@ -176,12 +183,9 @@ func (k *kubelet) hints(ctx context.Context, r request) (*api.ListOfTopologyHint
 		return nil, err
 	}
 	reply, err := k.plugin.GetTopologyHints(ctx, in)
-	for _, entry := range reply.GetResourceHints() {
-		if entry.Key == k.Resource {
-			return entry.Value, nil
-		}
-	}
-	return nil, err
+	// inspect has noted an invalid list.
+	list, _ := k.Machine.Hints(reply, k.Resource)
+	return list, err
 }
 
 func (k *kubelet) allocate(ctx context.Context, r request) (grant, error) {

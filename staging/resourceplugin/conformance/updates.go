@@ -10,10 +10,12 @@ import (
 
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 // follower holds what a stream has said so far.
 type follower struct {
+	kubelet  *kubelet
 	stream   grpc.ServerStreamingClient[extension.Update]
 	revision uint64
 	pods     map[string]map[string]*api.ResourceAllocationInfo
@@ -25,13 +27,14 @@ func (k *kubelet) follow(ctx context.Context) (*follower, error) {
 	if err != nil {
 		return nil, err
 	}
-	f := &follower{stream: stream, pods: map[string]map[string]*api.ResourceAllocationInfo{}}
+	f := &follower{kubelet: k, stream: stream, pods: map[string]map[string]*api.ResourceAllocationInfo{}}
 	return f, f.until("a first update", func() bool { return f.revision > 0 })
 }
 
 func (f *follower) until(what string, done func() bool) error {
 	for !done() {
 		update, err := f.stream.Recv()
+		f.kubelet.inspect("WatchUpdates", update, err)
 		if err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
@@ -56,7 +59,7 @@ func (k *kubelet) checkUpdates(ctx context.Context) error {
 	if !k.features.GetPushesUpdates() {
 		return notApplicable("the plugin does not push updates")
 	}
-	ctx, cancel := context.WithTimeout(ctx, 3*callTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*validation.CallTimeout)
 	defer cancel()
 	early, err := k.follow(ctx)
 	if err != nil {

@@ -10,7 +10,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/proto"
+	v1 "k8s.io/api/core/v1"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
@@ -112,6 +114,19 @@ func TestInvalidSupplies(t *testing.T) {
 	} {
 		_, err := checker.Supplies(&pluginapi.GetTopologyAwareAllocatableResourcesResponse{AllocatableResources: map[string]*supply{"cpu": s}})
 		assert.ErrorContains(t, err, want)
+	}
+}
+
+// The validator cannot import this rule.
+func TestNodeCapacityIsForWhatKubernetesCallsAnExtendedResource(t *testing.T) {
+	for _, name := range []string{
+		"cpu", "hugepages-2Mi", "example.com/x", "kubernetes.io/x", "a.kubernetes.io/x", "k8s.io/x", "requests.example.com/x",
+		strings.Repeat("a.", 121) + "io/x", strings.Repeat("a.", 122) + "io/x",
+	} {
+		_, err := checker.Supplies(&pluginapi.GetTopologyAwareAllocatableResourcesResponse{
+			AllocatableResources: map[string]*pluginapi.AllocatableTopologyAwareResource{name: {IsNodeResource: true, IsScalarResource: true}},
+		})
+		assert.Equal(t, v1helper.IsExtendedResourceName(v1.ResourceName(name)), err == nil, name)
 	}
 }
 

@@ -19,11 +19,12 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 const (
 	// CallTimeout is the deadline of every call but PreStartContainer.
-	CallTimeout     = 10 * time.Second
+	CallTimeout     = validation.CallTimeout
 	preStartTimeout = 30 * time.Second
 	// SlowAfter is how long a call may take before its method counts as slow.
 	SlowAfter = 2 * time.Second

@@ -3,12 +3,12 @@ package endpoint
 import (
 	"errors"
 	"fmt"
-	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
 )
 
 // Kind says how a call failed.
@@ -59,18 +59,10 @@ func (e *Endpoint) failed(method string, err error) error {
 	}
 	s := status.Convert(err)
 	failure := &Error{Kind: Refusal, Resource: e.Registration.Resource, Method: method, Message: answer.Text(s.Message()), code: s.Code()}
-	switch s.Code() {
-	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled:
+	if validation.IsOutage(s.Code()) {
 		failure.Kind = Outage
-	// gRPC's own complaints about a reply differ from a plugin's errors only in their text.
-	case codes.ResourceExhausted:
-		if strings.HasPrefix(s.Message(), "grpc: received message") {
-			failure.Kind, failure.Message = Invalid, fmt.Sprintf("the reply exceeds the limit of %d MiB", answer.MaxReplyBytes>>20)
-		}
-	case codes.Internal:
-		if strings.HasPrefix(s.Message(), "grpc: failed to unmarshal") {
-			failure.Kind = Invalid
-		}
+	} else if err := validation.Undecodable(s); err != nil {
+		failure.Kind, failure.Message = Invalid, answer.Text(err.Error())
 	}
 	return failure
 }
