@@ -2,19 +2,21 @@ SDK := github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin
 MANAGER := ./pkg/kubelet/cm/resourcemanager
 SOAK_RUNS ?= 5000
 FUZZ_TIME ?= 1m
+# The hint merge is part of upstream's package, so its test runs in the patched tree.
+TEST_MERGE = source build/lib.sh && use_tree && tree_go go test -vet=off ./pkg/kubelet/cm/topologymanager
 
 .PHONY: test
 test: test-unit test-node ## Run the unit tests and the node specs
 
 # The race detector needs cgo. make verify vets, which go test would do a second time.
-# test/property starts no goroutine, and imports so much of Kubernetes that
-# compiling it for the detector would take longer than all the rest. So do the
-# packages that have no tests, which go test would compile too.
+# test/property starts no goroutine, and the detector would only slow its many cases.
+# Some packages that have no tests, which go test would compile too, import much of Kubernetes.
 .PHONY: test-unit
 test-unit: testbed-system ## Run the unit tests with the race detector
 	packages=$$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v /test/property); \
 		CGO_ENABLED=1 go test -race -vet=off -timeout 20m $$packages $(SDK)/...
 	go test -vet=off ./test/property
+	$(TEST_MERGE) -run ResourcePlugins
 	go -C build/tools/dist test -vet=off .
 	go -C build/tools/images test -vet=off .
 
@@ -33,3 +35,4 @@ fuzz: ## Fuzz the checkpoint reader and the checks on plugins' answers (FUZZ_TIM
 .PHONY: bench-manager
 bench-manager: ## Run the Go benchmarks of the manager and the hint merge
 	go test -vet=off -p 1 -run '^$$' -bench . $(MANAGER)/... ./test/property
+	$(TEST_MERGE) -run '^$$' -bench ResourcePlugins

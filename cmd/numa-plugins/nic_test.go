@@ -60,10 +60,7 @@ func TestANICKeepsItsLoadOnAnotherNode(t *testing.T) {
 	n := newNode(t, twoNodes.Topology(), cpupool.Config{}, on(0))
 	p := n.run(guaranteed("a", requests{nic.Resource: 900}))
 	n.restart(twoNodes.Topology(), cpupool.Config{}, on(1))
+	require.Equal(t, [][]uint64{{1}}, n.preferred(p, nic.Resource))
 	_, err := n.admit(guaranteed("b", requests{nic.Resource: 200}))
 	require.ErrorContains(t, err, "there is 100 on eth0")
-
-	sets, err := n.preferred(p, p.containers[0], nic.Resource, false)
-	require.NoError(t, err)
-	require.Equal(t, [][]uint64{{1}}, sets)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -19,19 +18,14 @@ import (
 // Node 0 has CPUs 0-3 and node 1 has 4-7.
 var twoNodes = machinetest.Shape{Nodes: 2, CachesPerNode: 1, CoresPerCache: 4, Threads: 1}
 
-// everyWay runs a test under each policy and scope, with the calls in either order.
+// everyWay runs a test under each policy and scope.
 func everyWay(t *testing.T, test func(*testing.T, *node)) {
 	for _, policy := range []string{"none", "container scope", "pod scope"} {
-		for _, reversed := range []bool{false, true} {
-			t.Run(fmt.Sprint(policy, " reversed=", reversed), func(t *testing.T) {
-				n := newNode(t, twoNodes.Topology(), cpupool.Config{})
-				n.restricted, n.podScope = policy != "none", policy == "pod scope"
-				if reversed {
-					slices.Reverse(n.order)
-				}
-				test(t, n)
-			})
-		}
+		t.Run(policy, func(t *testing.T) {
+			n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+			n.restricted, n.podScope = policy != "none", policy == "pod scope"
+			test(t, n)
+		})
 	}
 }
 
@@ -129,40 +123,79 @@ func TestPodScopeFindsRoomForAllContainers(t *testing.T) {
 	require.Equal(t, "6-7 on 1 quota -1", n.where("a/side"))
 }
 
-func TestResize(t *testing.T) {
-	everyWay(t, func(t *testing.T, n *node) {
-		p := n.run(guaranteed("a", requests{"cpu": 2, "memory": gi}))
-		for _, step := range []struct {
-			changes requests
-			want    string
-			refused bool
-		}{
-			{requests{"cpu": 3}, "1-3 on 0 quota -1", false},
-			{requests{"cpu": 8}, "1-3 on 0 quota -1", true},
-			{requests{"cpu": 2, "memory": 99 * gi}, "1-3 on 0 quota -1", true},
-			{requests{"cpu": 6}, "1-6 on 0-1 quota -1", false},
-			{requests{"cpu": 1}, "1 on 0 quota -1", false},
-			{requests{"memory": 12 * gi}, "1 on 0-1 quota -1", false},
-			{requests{"memory": 2 * gi}, "1 on 0 quota -1", false},
-			{requests{"cpu": 1.5}, "0-7 on 0-1 quota 150000", false},
-			{requests{"cpu": 0.5}, "0-7 on 0-1 quota 50000", false},
-			{requests{"cpu": 4}, "4-7 on 1 quota -1", false},
-		} {
-			err := n.resize(p, step.changes)
-			require.Equal(t, step.refused, err != nil, "%v: %v", step.changes, err)
-			require.Equal(t, step.want, n.where("a/main"), step.changes)
-		}
-		require.Equal(t, map[uint64]uint64{1: 2 * gi}, n.poll()["a/main"].amounts["memory"])
+type resizeStep struct {
+	changes requests
+	want    string
+	refused bool
+}
+
+func checkResizes(t *testing.T, n *node, steps []resizeStep) {
+	p := n.run(guaranteed("a", requests{"cpu": 2, "memory": gi}))
+	for _, step := range steps {
+		err := n.resize(p, step.changes)
+		require.Equal(t, step.refused, err != nil, "%v: %v", step.changes, err)
+		require.Equal(t, step.want, n.where("a/main"), step.changes)
+	}
+}
+
+func TestResizeWithNoTopologyPolicy(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+	checkResizes(t, n, []resizeStep{
+		{requests{"cpu": 3}, "1-3 on 0 quota -1", false},
+		{requests{"cpu": 8}, "1-3 on 0 quota -1", true},
+		{requests{"cpu": 2, "memory": 99 * gi}, "1-3 on 0 quota -1", true},
+		{requests{"cpu": 6}, "1-6 on 0-1 quota -1", false},
+		{requests{"cpu": 1}, "1 on 0 quota -1", false},
+		{requests{"memory": 12 * gi}, "1 on 0-1 quota -1", false},
+		{requests{"memory": 2 * gi}, "1 on 0 quota -1", false},
+		{requests{"cpu": 1.5}, "0-7 on 0-1 quota 150000", false},
+		{requests{"cpu": 0.5}, "0-7 on 0-1 quota 50000", false},
+		{requests{"cpu": 4}, "4-7 on 1 quota -1", false},
 	})
+	require.Equal(t, map[uint64]uint64{1: 2 * gi}, n.poll()["a/main"].amounts["memory"])
+}
+
+func TestAnAlignedPodIsNotResizedAcrossNUMANodes(t *testing.T) {
+	for _, podScope := range []bool{false, true} {
+		n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+		n.restricted, n.podScope = true, podScope
+		checkResizes(t, n, []resizeStep{
+			{requests{"cpu": 3}, "1-3 on 0 quota -1", false},
+			{requests{"cpu": 2, "memory": 99 * gi}, "1-3 on 0 quota -1", true},
+			// The plugins have room for each of these, but not on node 0 alone.
+			{requests{"cpu": 6}, "1-3 on 0 quota -1", true},
+			{requests{"cpu": 4}, "1-3 on 0 quota -1", true},
+			{requests{"memory": 12 * gi}, "1-3 on 0 quota -1", true},
+			{requests{"cpu": 1, "memory": 2 * gi}, "1 on 0 quota -1", false},
+			{requests{"cpu": 1.5}, "0-7 on 0-1 quota 150000", false},
+			{requests{"cpu": 2}, "1-2 on 0 quota -1", false},
+		})
+	}
+}
+
+// The manager calls a slow plugin last, so any order can happen.
+func TestTheOrderOfCallsDoesNotMatter(t *testing.T) {
+	for _, order := range [][]string{
+		{"cpu", "memory", hugePages}, {"cpu", hugePages, "memory"}, {"memory", "cpu", hugePages},
+		{"memory", hugePages, "cpu"}, {hugePages, "cpu", "memory"}, {hugePages, "memory", "cpu"},
+	} {
+		for _, r := range []requests{{"cpu": 1, "memory": 7 * gi, hugePages: 2 << 20}, {"cpu": 1, "memory": gi, hugePages: gi}} {
+			n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+			for _, uid := range []string{"a", "b"} {
+				for _, resource := range order {
+					require.NoError(t, n.allocate(guaranteed(uid, r), resource))
+				}
+			}
+			require.Equal(t, "1 on 0 quota -1", n.where("a/main"), order)
+			require.Equal(t, "4 on 1 quota -1", n.where("b/main"), order)
+		}
+	}
 }
 
 func TestHintsArePreferredOnlyAtTheLeastWidth(t *testing.T) {
 	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
 	preferred := func(cpus float64) [][]uint64 {
-		p := guaranteed("new", requests{"cpu": cpus, "memory": gi})
-		sets, err := n.preferred(p, p.containers[0], "cpu", false)
-		require.NoError(t, err)
-		return sets
+		return n.preferred(guaranteed("new", requests{"cpu": cpus, "memory": gi}), "cpu")
 	}
 	require.Equal(t, [][]uint64{{0}, {1}}, preferred(3))
 	require.Equal(t, [][]uint64{{1}}, preferred(4))
@@ -177,20 +210,20 @@ func TestHintsArePreferredOnlyAtTheLeastWidth(t *testing.T) {
 }
 
 func TestLostStateReturnsToTheSavedAffinity(t *testing.T) {
-	everyWay(t, func(t *testing.T, n *node) {
-		p := guaranteed("a", requests{"cpu": 2, "memory": gi})
-		for _, resource := range n.asked(p.containers[0].Requests) {
-			require.NoError(t, n.allocate(p, p.containers[0], resource, []uint64{1}))
+	for _, order := range [][]string{{"cpu", "memory"}, {"memory", "cpu"}} {
+		n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+		for _, resource := range order {
+			require.NoError(t, n.allocate(guaranteed("a", requests{"cpu": 2, "memory": gi}), resource, 1))
 		}
 		require.Equal(t, "4-5 on 1 quota -1", n.where("a/main"))
-	})
+	}
 }
 
 func TestAGrantThatARebootSpoiledIsMadeAgain(t *testing.T) {
 	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
 	p := n.run(guaranteed("a", requests{"cpu": 2, "memory": gi}))
 	n.restart(twoNodes.Topology(), cpupool.Config{ReservedCPUs: cpupool.List{CPUSet: cpuset.New(0, 1)}})
-	n.run(p)
+	n.resume(p)
 	require.Equal(t, "2-3 on 0 quota -1", n.where("a/main"))
 }
 
@@ -200,9 +233,8 @@ func TestAGrantFollowsItsCPUsToAnotherNode(t *testing.T) {
 	require.Equal(t, "4-7 on 1 quota -1", n.where("a/main"))
 	n.restart(machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology(), cpupool.Config{})
 	n.restricted = true
-	affinities, err := n.admit(p)
-	require.NoError(t, err)
-	require.Equal(t, []uint64{0}, affinities["main"])
+	require.Equal(t, [][]uint64{{0}}, n.preferred(p, "cpu"))
+	n.resume(p)
 	require.Equal(t, "4-7 on 0 quota -1", n.where("a/main"))
 }
 
@@ -216,9 +248,8 @@ func TestAShortfallOfMemorySpoilsOnlyTheGrantsThatDoNotFit(t *testing.T) {
 	}
 	topology.Nodes[0].Memory -= topology.Nodes[0].RegularMemory() - 3*uint64(third) + 1<<20
 	n.restart(topology, cpupool.Config{})
-	require.ErrorContains(t, n.allocate(pods[2], pods[2].containers[0], "memory", nil), "not enough")
-	n.run(pods[1])
-	n.run(pods[0])
+	require.ErrorContains(t, n.allocate(pods[2], "memory"), "not enough")
+	n.resume(pods[1], pods[0])
 }
 
 func TestWholeCoresRefuseHalfACore(t *testing.T) {
@@ -231,8 +262,8 @@ func TestTheBundledPluginsConform(t *testing.T) {
 	topology := twoNodes.Topology()
 	bandwidth := twoNICs(t)
 	n := newNode(t, topology, cpupool.Config{}, bandwidth)
-	require.Equal(t, []string{"cpu", "memory", hugePages, nic.Resource}, n.order)
-	for _, resource := range n.order {
+	require.Equal(t, []string{"cpu", "memory", hugePages, nic.Resource}, n.resources)
+	for _, resource := range n.resources {
 		report := conformance.Test(t, n.server.Socket(resource), conformance.Options{Restart: func(context.Context) (string, error) {
 			n.restart(topology, cpupool.Config{}, bandwidth)
 			return n.server.Socket(resource), nil

@@ -14,6 +14,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/machinetest"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -48,10 +49,9 @@ func TestPodsComeGoAndResizeOnAnyMachine(t *testing.T) {
 		var pods []*pod
 		before := n.poll()
 		for step := range 12 {
-			n.order = rapid.Permutation(n.order).Draw(t, "order")
-			action := rapid.SampledFrom([]string{"admit", "resize", "admit", "remove", "repeat"}).Draw(t, "action")
+			action := rapid.SampledFrom([]string{"admit", "resize", "admit", "remove", "reboot"}).Draw(t, "action")
 			var p *pod
-			var affinities map[string][]uint64
+			var affinities map[string]numa.Mask
 			var err error
 			if action == "admit" || len(pods) == 0 {
 				action, p = "admit", drawPod(t, fmt.Sprint("pod", step))
@@ -68,14 +68,14 @@ func TestPodsComeGoAndResizeOnAnyMachine(t *testing.T) {
 			case "remove":
 				n.remove(p)
 				pods = slices.DeleteFunc(pods, func(other *pod) bool { return other == p })
-			case "repeat":
+			case "reboot":
 				n.restart(topology, config)
-				n.run(p)
+				n.resume(pods...)
 			}
 
 			after := n.poll()
 			checkMachine(t, topology, pods, after)
-			if action == "repeat" || action == "admit" && err != nil {
+			if action == "reboot" || action == "admit" && err != nil {
 				require.Equal(t, before, after)
 			}
 			for name, o := range after {
@@ -87,7 +87,7 @@ func TestPodsComeGoAndResizeOnAnyMachine(t *testing.T) {
 			for name, affinity := range affinities {
 				for resource, amounts := range after[p.uid+"/"+name].amounts {
 					for id := range amounts {
-						require.True(t, len(affinity) == 0 || slices.Contains(affinity, id), "%s of %s is on %d, not on %v", resource, name, id, affinity)
+						require.True(t, affinity == 0 || affinity.Contains(numa.MaskOf(int(id))), "%s of %s is on %d, not on %v", resource, name, id, affinity)
 					}
 				}
 			}

@@ -1,0 +1,299 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
+	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+const (
+	gi        = 1 << 30
+	hugePages = "hugepages-2Mi"
+)
+
+// testingT is what testing.T, testing.B and rapid.T share.
+type testingT interface {
+	require.TestingT
+	Context() context.Context
+	Cleanup(func())
+}
+
+type requests = map[string]float64
+
+// pod lists its main container first.
+type pod struct {
+	uid, class, level string
+	containers        []*extension.ContainerRequests
+}
+
+func guaranteed(uid string, main requests) *pod {
+	return (&pod{uid: uid, class: "Guaranteed"}).with("main", api.ContainerType_MAIN, main)
+}
+
+func (p *pod) with(name string, kind api.ContainerType, r requests) *pod {
+	p.containers = append(p.containers, &extension.ContainerRequests{Name: name, Type: kind, Requests: r})
+	return p
+}
+
+func (p *pod) as(class, level string) *pod {
+	p.class, p.level = class, level
+	return p
+}
+
+func (p *pod) spec() *v1.Pod {
+	spec := &v1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: p.uid, UID: types.UID(p.uid), Annotations: map[string]string{api.AnnotationQoSLevel: p.level}},
+		Status:     v1.PodStatus{QOSClass: v1.PodQOSClass(p.class)},
+	}
+	for _, c := range p.containers {
+		container := v1.Container{Name: c.Name, Resources: v1.ResourceRequirements{Requests: v1.ResourceList{}}}
+		for name, quantity := range c.Requests {
+			if quantity > 0 {
+				container.Resources.Requests[v1.ResourceName(name)] = *resource.NewMilliQuantity(int64(quantity*1000), resource.DecimalSI)
+			}
+		}
+		if c.Type == api.ContainerType_INIT {
+			spec.Spec.InitContainers = append(spec.Spec.InitContainers, container)
+		} else {
+			spec.Spec.Containers = append(spec.Spec.Containers, container)
+		}
+	}
+	return spec
+}
+
+// node is a machine with the plugins on their sockets. Its kubelet starts with
+// the first pod, so until then a test can set its policy, or call the plugins itself.
+type node struct {
+	t         testingT
+	root      string
+	topology  *machine.Topology
+	server    *resourceplugin.Server
+	resources []string
+	clients   map[string]api.ResourcePluginClient
+	// restricted selects that topology policy instead of none.
+	restricted, podScope bool
+
+	kubelet    *kubelet
+	checkpoint []byte
+	// pods holds each active *v1.Pod by UID. The manager reads it in the background.
+	pods sync.Map
+}
+
+func newNode(t testingT, topology *machine.Topology, config cpupool.Config, more ...resourceplugin.Plugin) *node {
+	// The path of t.TempDir is too long for a socket.
+	root, err := os.MkdirTemp("", "rp")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = os.RemoveAll(root) })
+	n := &node{t: t, root: root}
+	n.restart(topology, config, more...)
+	return n
+}
+
+// restart reboots the machine, which may come back changed.
+func (n *node) restart(topology *machine.Topology, config cpupool.Config, more ...resourceplugin.Plugin) {
+	if n.kubelet != nil {
+		n.checkpoint, n.kubelet = n.kubelet.shutDown(), nil
+	}
+	if n.server != nil {
+		n.server.Stop()
+	}
+	plugins, err := pinning.Plugins(topology, &config, &pinning.MemoryConfig{})
+	require.NoError(n.t, err)
+	plugins = append(plugins, more...)
+	n.server, err = resourceplugin.Start(context.Background(), resourceplugin.Options{KubeletRootDir: n.root, Logger: slog.New(slog.DiscardHandler)}, plugins...)
+	require.NoError(n.t, err)
+	n.t.Cleanup(n.server.Stop)
+	n.topology, n.clients, n.resources = topology, map[string]api.ResourcePluginClient{}, nil
+	for _, plugin := range plugins {
+		conn, err := grpc.NewClient("unix://"+n.server.Socket(plugin.Resource), grpc.WithTransportCredentials(insecure.NewCredentials()))
+		require.NoError(n.t, err)
+		n.t.Cleanup(func() { _ = conn.Close() })
+		n.clients[plugin.Resource], n.resources = api.NewResourcePluginClient(conn), append(n.resources, plugin.Resource)
+	}
+}
+
+// request is for a test that calls a plugin itself, about a pod's main container.
+func (n *node) request(p *pod, resource string) (context.Context, *api.ResourceRequest) {
+	main := p.containers[0]
+	siblings, err := proto.Marshal(&extension.PodRequests{Containers: p.containers})
+	require.NoError(n.t, err)
+	return metadata.AppendToOutgoingContext(n.t.Context(), extension.PodRequestsMetadata, string(siblings)), &api.ResourceRequest{
+		PodUid: p.uid, ContainerName: main.Name, ContainerType: main.Type, NativeQosClass: p.class,
+		ResourceName: resource, ResourceRequests: requests{resource: main.Requests[resource]},
+		Annotations: map[string]string{api.AnnotationQoSLevel: p.level},
+	}
+}
+
+// preferred returns one plugin's preferred sets, or nil for no preference.
+func (n *node) preferred(p *pod, resource string) [][]uint64 {
+	reply, err := n.clients[resource].GetTopologyHints(n.request(p, resource))
+	require.NoError(n.t, err)
+	if reply.ResourceHints[0].Value == nil {
+		return nil
+	}
+	sets := [][]uint64{}
+	for _, hint := range reply.ResourceHints[0].Value.Hints {
+		if hint.Preferred {
+			sets = append(sets, hint.Nodes)
+		}
+	}
+	return sets
+}
+
+func (n *node) allocate(p *pod, resource string, affinity ...uint64) error {
+	ctx, request := n.request(p, resource)
+	request.Hint = &api.TopologyHint{Nodes: affinity}
+	_, err := n.clients[resource].Allocate(ctx, request)
+	return err
+}
+
+func (n *node) activePods() (active []*v1.Pod) {
+	for _, spec := range n.pods.Range {
+		active = append(active, spec.(*v1.Pod))
+	}
+	slices.SortFunc(active, func(a, b *v1.Pod) int { return cmp.Compare(a.Name, b.Name) })
+	return active
+}
+
+// booted returns the kubelet, which after a reboot first admits its pods again.
+func (n *node) booted() *kubelet {
+	if n.kubelet == nil {
+		n.kubelet = bootKubelet(n)
+		for _, spec := range n.activePods() {
+			require.Nil(n.t, n.kubelet.admit(spec))
+		}
+	}
+	return n.kubelet
+}
+
+// admit starts a new pod, and returns each container's affinity.
+func (n *node) admit(p *pod) (map[string]numa.Mask, error) {
+	k, spec := n.booted(), p.spec()
+	n.pods.Store(p.uid, spec)
+	rejection := k.admit(spec)
+	if rejection == nil {
+		rejection = k.start(spec)
+	}
+	if rejection != nil {
+		n.remove(p)
+		require.False(n.t, n.restricted && strings.Contains(rejection.Message, "refused Allocate"), "what hints offer must be granted: %s", rejection.Message)
+		return nil, errors.New(rejection.Message)
+	}
+	affinities := map[string]numa.Mask{}
+	for _, c := range p.containers {
+		affinities[c.Name] = k.affinity(spec, c.Name).Mask
+	}
+	return affinities, nil
+}
+
+func (n *node) run(p *pod) *pod {
+	_, err := n.admit(p)
+	require.NoError(n.t, err)
+	return p
+}
+
+// resume starts pods again after a reboot.
+func (n *node) resume(pods ...*pod) {
+	for _, p := range pods {
+		require.Nil(n.t, n.booted().start(p.spec()))
+	}
+}
+
+// resize changes the main container's requests, if the manager agrees.
+func (n *node) resize(p *pod, changes requests) error {
+	k, main := n.booted(), p.containers[0]
+	old := main.Requests
+	main.Requests = maps.Clone(old)
+	maps.Copy(main.Requests, changes)
+	err := k.manager.Resize(k.ctx, p.spec())
+	if err != nil {
+		main.Requests = old
+	}
+	n.pods.Store(p.uid, p.spec())
+	k.settle(types.UID(p.uid))
+	return err
+}
+
+func (n *node) remove(p *pod) {
+	k := n.booted()
+	n.pods.Delete(p.uid)
+	k.manager.Release(types.UID(p.uid))
+	k.settle(types.UID(p.uid))
+}
+
+// outcome is what the plugins tell the kubelet to do with one container.
+type outcome struct {
+	cgroup, envs, annotations map[string]string
+	// amounts is by resource and NUMA node.
+	amounts map[string]map[uint64]uint64
+}
+
+func (o outcome) set(property string) cpuset.CPUSet {
+	cpus, _ := cpuset.Parse(o.cgroup[property])
+	return cpus
+}
+
+// poll returns the outcomes by "pod/container".
+func (n *node) poll() map[string]outcome {
+	outcomes := map[string]outcome{}
+	for _, client := range n.clients {
+		reply, err := client.GetResourcesAllocation(n.t.Context(), &api.GetResourcesAllocationRequest{})
+		require.NoError(n.t, err)
+		for uid, p := range reply.PodResources {
+			for name, c := range p.ContainerResources {
+				o, found := outcomes[uid+"/"+name]
+				if !found {
+					o = outcome{map[string]string{}, map[string]string{}, map[string]string{}, map[string]map[uint64]uint64{}}
+					outcomes[uid+"/"+name] = o
+				}
+				for resource, entry := range c.ResourceAllocation {
+					if entry.OciPropertyName != "" {
+						require.NotContains(n.t, o.cgroup, entry.OciPropertyName, "one owner for each property")
+						o.cgroup[entry.OciPropertyName] = entry.AllocationResult
+					}
+					maps.Copy(o.envs, entry.Envs)
+					maps.Copy(o.annotations, entry.Annotations)
+					if entry.TopologyAssignments != nil {
+						o.amounts[resource] = entry.TopologyAssignments
+					}
+				}
+			}
+		}
+	}
+	return outcomes
+}
+
+// where returns a container's values as "CPUS on MEMS", and its quota if one is set.
+func (n *node) where(container string) string {
+	cgroup := n.poll()[container].cgroup
+	text := cgroup[api.PropertyCpusetCpus] + " on " + cgroup[api.PropertyCpusetMems]
+	if quota, found := cgroup[api.PropertyCPUQuota]; found {
+		text += " quota " + quota
+	}
+	return text
+}
