@@ -269,7 +269,7 @@ func TestWatchNamesRemovedPods(t *testing.T) {
 		}
 	}
 	expectText(t, output.String(), `
-00:00:00  snapshot     pods with allocations: 1
+00:00:00  snapshot     pods with grants: 1
 00:00:00  added        a/db/main  cpu 2 (numa1=2)
 00:00:00  changed      a/db/main  cpu 2 (numa1=2)
 00:00:00  removed      a/db

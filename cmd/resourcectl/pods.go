@@ -41,7 +41,7 @@ func (o *options) podsCommand() *cobra.Command {
 		}),
 	}
 	command.Flags().StringVarP(&filter.namespace, "namespace", "n", "", "show one namespace, rather than all")
-	command.Flags().BoolVar(&filter.waiting, "waiting", false, "show only the pods that wait for an allocation")
+	command.Flags().BoolVar(&filter.waiting, "waiting", false, "show only the pods that wait for a grant")
 	return command
 }
 

@@ -16,8 +16,8 @@ import (
 func (o *options) watchCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "watch",
-		Short: "Print the plugins' allocations, then each change to them",
-		Long: `Print the plugins' allocations, then each change to them, until interrupted.
+		Short: "Print the plugins' grants, then each change to them",
+		Long: `Print the plugins' grants, then each change to them, until interrupted.
 
 If the kubelet restarts, the watch waits for it and begins with a new snapshot.
 With -o json each event is one line, and with -o yaml one document.`,
@@ -101,7 +101,7 @@ func (e *eventPrinter) describe(p *page, event *api.WatchEvent, now time.Time) {
 	}
 	if event.GetSnapshot() || e.names == nil {
 		e.names = map[string]string{}
-		line("snapshot", fmt.Sprintf("pods with allocations: %d", len(event.GetChanged())), "")
+		line("snapshot", fmt.Sprintf("pods with grants: %d", len(event.GetChanged())), "")
 	}
 	for _, total := range event.GetAllocatable().GetResources() {
 		name := total.GetResourceName()

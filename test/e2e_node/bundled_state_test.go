@@ -75,11 +75,11 @@ var _ = Describe("The bundled plugins' state", func() {
 			cpu   string
 			quota int64
 		}{{"500m", 50_000}, {"700m", 70_000}} {
-			resizeMain(ctx, n, pod, "cpu="+step.cpu, "memory=64Mi")
+			n.Resize(ctx, pod, "cpu="+step.cpu, "memory=64Mi")
 			Eventually(ctx, container.CPUs).Should(HavePrefix("0"))
 			expectQuota(step.quota)
 		}
-		resizeMain(ctx, n, pod, "cpu=1", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=1", "memory=64Mi")
 		Eventually(ctx, container.CPUs).Should(Equal(own))
 		expectQuota(testbed.Unlimited)
 	})

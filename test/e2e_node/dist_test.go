@@ -46,11 +46,14 @@ var _ = Describe("The release files", Label("dist"), func() {
 	// runPinnedPod uses no kubelet, plugin or resourcectl but those given.
 	runPinnedPod := func(ctx context.Context, kubeletPath, bin string, kubelet testbed.Kubelet) {
 		GinkgoHelper()
-		n := framework.StartNode(ctx, testbed.Options{Kubelet: kubelet, Programs: map[string]string{
+		n := framework.StartNode(ctx, testbed.Options{Kubelet: kubelet, DeferKubelet: true, Programs: map[string]string{
 			"kubelet":      kubeletPath,
 			"numa-plugins": filepath.Join(bin, "numa-plugins"),
 			"resourcectl":  filepath.Join(bin, "resourcectl"),
 		}})
+		// The packages make this folder, which the drop-in names.
+		framework.Must(n.Run(ctx, "mkdir", "-p", "/etc/kubelet-resource-plugins"))
+		Expect(n.StartKubelet(ctx)).To(Succeed())
 		version := framework.Must(n.Object(ctx)).Status.NodeInfo.KubeletVersion
 		Expect(find("*-series.tar.gz")).To(HaveSuffix("-" + version + "-series.tar.gz"))
 		n.StartNUMAPlugins(ctx, reserveCPU0)

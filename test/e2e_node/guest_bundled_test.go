@@ -97,7 +97,7 @@ func bundledGuestSpecs(node **framework.Node) {
 			})
 		}
 		for _, count := range []int{3, 1} {
-			resizeMain(ctx, n, pod, fmt.Sprint("cpu=", count), "memory=64Mi")
+			n.Resize(ctx, pod, fmt.Sprint("cpu=", count), "memory=64Mi")
 			Eventually(ctx, container.CPUs).Should(onHomeNode(count))
 			Eventually(ctx, func() string {
 				return framework.Must(n.GetPod(ctx, pod)).Status.ContainerStatuses[0].AllocatedResources.Cpu().String()
@@ -106,7 +106,7 @@ func bundledGuestSpecs(node **framework.Node) {
 			Eventually(ctx, container.Limits).Should(HaveField("CPUQuota", BeEquivalentTo(testbed.Unlimited)))
 		}
 
-		resizeMain(ctx, n, pod, "cpu=5", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=5", "memory=64Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(HavePrefix("Deferred"))
 		Expect(container.CPUs(ctx)).To(onHomeNode(1))
 		Expect(container.MemoryNodes(ctx)).To(Equal(home))

@@ -4,7 +4,6 @@ package e2enode
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -12,8 +11,6 @@ import (
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	v1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
@@ -48,7 +45,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 	}
 
 	It("moves quota and cpuset together, up and down, with no release", func(ctx context.Context) {
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
 		Eventually(ctx, size).Should(Equal(large))
 		Expect(plugin.Calls(scripted.Allocate, pod)(ctx)).To(ContainElement(
 			HaveField("Request.Annotations", HaveKeyWithValue(api.AnnotationResizing, "true"))))
@@ -58,7 +55,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 		plugin.WaitServing(ctx)
 		Consistently(ctx, size).Should(Equal(large))
 
-		resizeMain(ctx, n, pod, "cpu=500m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=500m", "memory=64Mi")
 		Eventually(ctx, size).Should(Equal(small))
 		Expect(plugin.Holdings(ctx)).To(held(0.5))
 		Expect(plugin.Calls(scripted.RemovePod, nil)(ctx)).To(BeEmpty())
@@ -66,7 +63,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 
 	It("changes neither past the plugin's capacity, until there is room", func(ctx context.Context) {
 		neighbour := n.RunPod(ctx, framework.Pod("neighbour", "cpu=100m"))
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring(scripted.Exhausted)))
 		Consistently(ctx, size).Should(Equal(small))
 		Expect(plugin.Holdings(ctx)).To(held(0.5))
@@ -79,7 +76,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 	It("changes neither when a later handler defers it", func(ctx context.Context) {
 		memory := framework.Must(n.Allocatable("memory")(ctx))
 		n.RunPod(ctx, framework.Pod("filler", fmt.Sprint("memory=", memory-100<<20)))
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=256Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=256Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("memory")))
 		Consistently(ctx, size).Should(Equal(small))
 		Expect(plugin.Holdings(ctx)).To(held(0.5))
@@ -92,7 +89,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 		job.Spec.RestartPolicy = v1.RestartPolicyNever
 		job = n.RunPod(ctx, job)
 		n.RunPod(ctx, framework.Pod("neighbour", "cpu=100m"))
-		resizeMain(ctx, n, job, "cpu=1500m", "memory=64Mi")
+		n.Resize(ctx, job, "cpu=1500m", "memory=64Mi")
 		Eventually(ctx, resizeConditions(n, job)).Should(HavePrefix("Deferred"))
 
 		framework.Must(mainOf(ctx, n, job).Exec(ctx, "touch", "/tmp/done"))
@@ -107,7 +104,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 		memory := n.StartPlugin(ctx, scripted.Script{Resource: "memory"})
 		Eventually(ctx, memory.Holders).Should(ConsistOf("resized/main"))
 		memory.SetFaults(ctx, scripted.Fault{Method: scripted.Allocate, Refuse: "no more memory"})
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=128Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=128Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("no more memory")))
 		Eventually(ctx, plugin.Holdings).Should(held(0.5))
 		Consistently(ctx, size).Should(Equal(small))
@@ -115,7 +112,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 
 	It("waits for a plugin that is down", func(ctx context.Context) {
 		plugin.Stop(ctx)
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(HavePrefix("Deferred"))
 		Expect(size(ctx)).To(Equal(small))
 		plugin.Start(ctx)
@@ -124,7 +121,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 
 	It("is tried again after one slow answer, before the kubelet's own retry in three minutes", func(ctx context.Context) {
 		plugin.SetFaults(ctx, scripted.Fault{Method: scripted.Allocate, Delay: 3 * time.Second})
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
 		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("slow to answer")))
 		plugin.SetFaults(ctx)
 		Eventually(ctx, size, time.Minute).Should(Equal(large))
@@ -133,7 +130,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 	It("restores a plugin's values after the kubelet's own update", func(ctx context.Context) {
 		setCgroupValues(ctx, plugin, api.PropertyCPUQuota, "-1")
 		Eventually(ctx, size).Should(Equal("CPUs 1, quota -1"))
-		resizeMain(ctx, n, pod, "cpu=1500m", "memory=128Mi")
+		n.Resize(ctx, pod, "cpu=1500m", "memory=128Mi")
 		Eventually(ctx, container.Limits).Should(HaveField("Memory", BeEquivalentTo(128<<20)))
 		Eventually(ctx, size).Should(Equal("CPUs 0-1, quota -1"))
 		Eventually(ctx, resizeConditions(n, pod)).Should(BeEmpty())
@@ -153,7 +150,7 @@ var _ = Describe("Resizing a pinned pod", func() {
 		// Read as a request, this is more than any test node has.
 		setCgroupValues(ctx, plugin, api.PropertyCPUShares, "262144")
 		Eventually(ctx, container.Limits).ShouldNot(Equal(before))
-		resizeMain(ctx, n, pod, "cpu=600m", "memory=64Mi")
+		n.Resize(ctx, pod, "cpu=600m", "memory=64Mi")
 		Eventually(ctx, reported).Should(Equal("600m"))
 
 		By("admitting it again, and another pod, after a kubelet restart")
@@ -165,14 +162,6 @@ var _ = Describe("Resizing a pinned pod", func() {
 		unchanged(Default, ctx)
 	})
 })
-
-func resizeMain(ctx context.Context, n *framework.Node, pod *v1.Pod, resources ...string) {
-	GinkgoHelper()
-	patch := framework.Must(json.Marshal(map[string]any{"spec": map[string]any{
-		"containers": []map[string]any{{"name": framework.Main, "resources": framework.Resources(resources...)}},
-	}}))
-	framework.Must(n.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "resize"))
-}
 
 // resizeConditions returns, for Eventually, the reason and message of each
 // condition that says that a resize is not done.

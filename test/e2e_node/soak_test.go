@@ -178,7 +178,7 @@ func (s *soak) checkSafety(ctx context.Context) {
 		if envErr != nil || cpusErr != nil || env["PATH"] == "" {
 			continue
 		}
-		Expect(env).To(HaveKey(scripted.GrantedEnv), "%s runs without its allocation", name)
+		Expect(env).To(HaveKey(scripted.GrantedEnv), "%s runs without its grant", name)
 		Expect(holdings).To(ContainElement(HaveField("Pod", name)), "%s runs, and was released", name)
 		exclusive := []string{"slot " + env[scripted.GrantedEnv]}
 		if strings.HasPrefix(name, "dedicated-") {

@@ -34,7 +34,7 @@ func expectStandingBy(ctx context.Context, n *framework.Node, resource, setting 
 var _ = Describe("Beside a static manager", func() {
 	It("the bundled cpu plugin stands by, and takes over once that is turned off", func(ctx context.Context) {
 		n := startQuickNode(ctx, staticCPUManager, topologyPolicy("single-numa-node"), failurePolicy("cpu", "Wait"))
-		shared := n.RunPod(ctx, framework.Pod("shared", "cpu=100m"))
+		shared := n.RunPod(ctx, framework.Pod("shared"))
 		n.StartNUMAPlugins(ctx, reserveCPU0)
 		pinned := n.RunPod(ctx, framework.Pod("pinned", "cpu=1", "memory=64Mi"))
 		own := cpusetOf(n.Birth(ctx, pinned, framework.Main).CPUs)

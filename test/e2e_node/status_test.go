@@ -39,7 +39,7 @@ var _ = DescribeTable("A pod's status has its allocated resources, through resiz
 		}
 		expectSize("500m", "64Mi")
 
-		resizeMain(ctx, n, pod, "cpu=750m", "memory=128Mi")
+		n.Resize(ctx, pod, "cpu=750m", "memory=128Mi")
 		expectSize("750m", "128Mi")
 		Expect(container.PodLimits(ctx)).To(HaveField("Memory", BeEquivalentTo(128<<20)))
 		Expect(n.PodEvents(pod, "ResizeCompleted")(ctx)).To(HaveLen(1))
@@ -48,7 +48,7 @@ var _ = DescribeTable("A pod's status has its allocated resources, through resiz
 		plugin.WaitServing(ctx)
 		expectSize("750m", "128Mi")
 
-		resizeMain(ctx, n, pod, "cpu=250m", "memory=128Mi")
+		n.Resize(ctx, pod, "cpu=250m", "memory=128Mi")
 		expectSize("250m", "128Mi")
 	},
 	Entry("no quota", HaveField("CPUQuota", BeEquivalentTo(testbed.Unlimited)), api.PropertyCPUQuota, "-1"),

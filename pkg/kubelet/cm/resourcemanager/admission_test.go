@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -57,7 +58,7 @@ func TestRefusalFailsThePodAndReleasesItsOtherGrants(t *testing.T) {
 				spec := newPod("a", "cpu=1", nic+"=1")
 				spec.Spec.Containers = append(spec.Spec.Containers, newContainer("second", "cpu=1", nic+"=1"))
 
-				assert.Equal(t, &Rejection{ReasonRefused, `resource plugin "example.com/nic" refused ` + method + ": no  [31mroom"}, n.add(spec))
+				assert.Equal(t, &Rejection{Reason: ReasonRefused, Message: `resource plugin "example.com/nic" refused ` + method + ": no  [31mroom"}, n.add(spec))
 				assert.Empty(t, cpus.holders())
 				assert.Empty(t, nics.holders())
 				assert.Empty(t, n.m.Status().Pods)
@@ -98,7 +99,7 @@ func TestHintsThatDoNotMergeAreExplained(t *testing.T) {
 		cpus, _ := n.startPlugin(cpu)
 		n.run(newPod("a", "cpu=3"))
 		n.deviceHints["b"] = []numa.Hint{{Mask: 0b01, Preferred: true}}
-		assert.Equal(t, &Rejection{ReasonUnaligned, `no NUMA placement for container "main" satisfies topology policy restricted: resource plugin "cpu" offers NUMA nodes {1}`},
+		assert.Equal(t, &Rejection{Reason: ReasonUnaligned, Message: `no NUMA placement for container "main" satisfies topology policy restricted: resource plugin "cpu" offers NUMA nodes {1}`},
 			n.add(newPod("b", "cpu=2")))
 		assert.Contains(t, n.add(newPod("c", "cpu=5")).Message, "has room on no NUMA node")
 		assert.Len(t, cpus.callsTo(endpoint.MethodAllocate), 1)
@@ -197,7 +198,7 @@ func TestOrderOfCalls(t *testing.T) {
 			"GetTopologyHints setup INIT 0", "Allocate setup INIT 0", "GetTopologyHints main MAIN 1", "Allocate main MAIN 1",
 			"GetTopologyHints proxy SIDECAR 1", "Allocate proxy SIDECAR 1", "GetTopologyHints logs SIDECAR 1", "Allocate logs SIDECAR 1",
 		},
-		scopePod: {"GetTopologyHints main MAIN 3", "Allocate setup INIT 0", "Allocate main MAIN 1", "Allocate proxy SIDECAR 1", "Allocate logs SIDECAR 1"},
+		align.ScopePod: {"GetTopologyHints main MAIN 3", "Allocate setup INIT 0", "Allocate main MAIN 1", "Allocate proxy SIDECAR 1", "Allocate logs SIDECAR 1"},
 	} {
 		t.Run(scope, func(t *testing.T) {
 			scenario(t, func(c *Config) { c.TopologyScope = scope }, func(t *testing.T, n *node) {
@@ -227,7 +228,7 @@ func TestHintSentInAllocate(t *testing.T) {
 	}{
 		"aligned":       {request: "cpu=1", hintCalls: 1, nodes: []uint64{0}},
 		"no preference": {request: "cpu=0", hintCalls: 1},
-		"policy none":   {configure: func(c *Config) { c.TopologyPolicy = policyNone }, request: "cpu=1"},
+		"policy none":   {configure: func(c *Config) { c.TopologyPolicy = align.PolicyNone }, request: "cpu=1"},
 		"one node under single-numa-node": {
 			configure: func(c *Config) { c.NUMANodes, c.Merge = 0b01, noAffinity }, request: "cpu=1", hintCalls: 1, nodes: []uint64{0},
 		},

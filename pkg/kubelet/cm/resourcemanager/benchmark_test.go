@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/session"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -22,11 +23,9 @@ func fullNode(b *testing.B, pods int) *node {
 	for i := range pods {
 		n.add(newPod(fmt.Sprint("p", i), "cpu=0", nic+"=0"))
 	}
-	n.startKubelet()
 	// The disk is not what is measured, and filling the node would take minutes.
-	n.m.lockCheckpoint()
-	n.m.writeCheckpoint = func(*state.Checkpoint) (bool, error) { return false, nil }
-	n.m.unlockCheckpoint()
+	n.write = func(*state.File, *state.Checkpoint) (bool, error) { return false, nil }
+	n.startKubelet()
 	n.startPlugin(cpu, pushing)
 	n.startPlugin(nic, pushing)
 	require.Eventually(b, func() bool { return n.runtime.running(types.UID(fmt.Sprint("p", pods-1))) }, 10*time.Minute, 50*time.Millisecond)
@@ -39,20 +38,19 @@ func BenchmarkManager(b *testing.B) {
 			n := fullNode(b, pods)
 			m := n.m
 			b.Run("reconcile", func(b *testing.B) {
-				m.mu.Lock()
-				pl, e := m.plugins[cpu], m.plugins[cpu].endpoint
-				m.mu.Unlock()
+				m.mon.Lock()
+				pl := m.store.Plugin(cpu)
+				s := session.New(n.ctx, m.mon, m.store, m.checkpoint, m.notifier, pl)
+				m.mon.Unlock()
 				for b.Loop() {
-					m.poll(n.ctx, pl, e)
-					m.ifServing(n.ctx, func() { m.findStraysLocked(pl) })
-					m.sweep(n.ctx)
+					s.Poll()
+					m.mon.Locked(func() { m.store.FindOrphans(pl) })
+					m.sweeper.ReleaseDeleted(n.ctx)
 				}
 			})
 			b.Run("view", func(b *testing.B) {
 				for b.Loop() {
-					m.mu.Lock()
-					m.refreshLocked(m.pods["p0"])
-					m.mu.Unlock()
+					m.mon.Locked(func() { m.store.Changed(m.store.Pod("p0")) })
 					require.Len(b, m.View().Pods, pods)
 				}
 			})

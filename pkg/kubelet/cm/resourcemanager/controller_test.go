@@ -13,7 +13,10 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 )
 
 func newReplica(kind, controller, name string, requests ...string) *v1.Pod {
@@ -31,14 +34,14 @@ func TestAControllersPodsFailSlowly(t *testing.T) {
 	}{
 		"fits no NUMA node": {nil, "ReplicaSet", nic + "=5", 1, 0, ReasonUnaligned},
 		"some replicas fit": {nil, "ReplicaSet", nic + "=3", 20, 2, ReasonUnaligned},
-		"refused":           {func(c *Config) { c.TopologyPolicy = policyNone }, "StatefulSet", nic + "=5", 4, 1, ReasonRefused},
-		"pod scope":         {func(c *Config) { c.TopologyScope = scopePod }, "Job", nic + "=5", 3, 0, ReasonUnaligned},
+		"refused":           {func(c *Config) { c.TopologyPolicy = align.PolicyNone }, "StatefulSet", nic + "=5", 4, 1, ReasonRefused},
+		"pod scope":         {func(c *Config) { c.TopologyScope = align.ScopePod }, "Job", nic + "=5", 3, 0, ReasonUnaligned},
 		"plugin down":       {withPolicy("example.com/gone", PolicyReject), "DaemonSet", "example.com/gone=1", 1, 0, ReasonUnavailable},
 	} {
 		t.Run(name, func(t *testing.T) {
 			scenario(t, tc.configure, func(t *testing.T, n *node) {
 				nics, _ := n.startPlugin(nic)
-				n.wait(registrationGrace)
+				n.wait(policy.RegistrationGrace)
 				var (
 					live            []types.UID
 					created, failed int
@@ -75,9 +78,9 @@ func TestAThrottledPodStartsIfRoomAppears(t *testing.T) {
 		assert.NotNil(t, n.add(newReplica("ReplicaSet", "db", "unrelated", "cpu=3")))
 		assert.NotNil(t, n.add(newPod("bare", "cpu=3")))
 		n.wait(4 * time.Second)
-		assert.Equal(t, []string{`Waiting for an allocation: no NUMA placement for container "main" satisfies topology policy restricted: resource plugin "cpu" has room on no NUMA node. ` +
+		assert.Equal(t, []string{`Waiting for a grant: no NUMA placement for container "main" satisfies topology policy restricted: resource plugin "cpu" has room on no NUMA node. ` +
 			`Another pod of ReplicaSet "web" has failed on this node, so this one waits at least 5s before it fails, and starts if it can be served by then`,
-		}, n.eventsOf("second", eventWaiting))
+		}, n.eventsOf("second", notify.Waiting))
 		assert.Len(t, cpus.callsTo(endpoint.MethodAllocate), 2)
 
 		n.remove("b")

@@ -1,13 +1,21 @@
 // Package resourcemanager lets gRPC plugins decide what a container gets of a
 // resource, and keeps their decisions in force.
 //
-// A pod's spec and the set of owned resources give its needs. A pod with a need
-// that has no confirmed grant is in the queue, whatever the reason: it is new,
-// the machine rebooted, a plugin lost its state, or a resize must be undone. The
-// queue starts one attempt at a time for each plugin, which asks for hints,
-// aligns them, allocates, and then commits or rolls back. Admission runs no
-// calls itself. It lends an attempt the topology manager, and waits for it for
-// a short while.
+// This package holds the kubelet's entry points, and wires the parts together.
+// Each part imports only those listed after it:
 //
-// The package is part of the kubelet. It is not an API for other programs.
+//	sweep         finds pods that came or left unannounced
+//	queue         orders the pods that lack a grant, and fails or retries them
+//	attempt       makes one try: hints, alignment, Allocate, and commit or roll back
+//	session       follows one plugin's reports, and has it release pods
+//	view          answers reads
+//	store         holds the records of pods and plugins
+//	checkpointer  writes them to disk
+//	notify        records events, and logs decisions
+//	policy        decides who waits, who fails, and who starts without a grant
+//	record        names the phases of a pod, a grant and a hold
+//	monitor       holds the one lock
+//
+// docs/architecture.md follows a pod through them. The package is part of the
+// kubelet. It is not an API for other programs.
 package resourcemanager

@@ -17,6 +17,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
@@ -24,7 +26,7 @@ import (
 type fakePod struct {
 	spec   *v1.Pod
 	failed *Rejection
-	wake   signal
+	wake   monitor.Signal
 	// stopWorker ends the pod's worker and waits for it.
 	stopWorker func()
 }
@@ -32,7 +34,7 @@ type fakePod struct {
 // add gives the node a pod, and returns the kubelet's verdict if it is running.
 func (n *node) add(spec *v1.Pod) *Rejection {
 	spec.CreationTimestamp = metav1.Now()
-	p := &fakePod{spec: spec, wake: newSignal(), stopWorker: func() {}}
+	p := &fakePod{spec: spec, wake: monitor.NewSignal(), stopWorker: func() {}}
 	n.with(func() {
 		n.pods[spec.UID], n.order = p, append(slices.DeleteFunc(n.order, func(uid types.UID) bool { return uid == spec.UID }), spec.UID)
 	})
@@ -69,7 +71,7 @@ func (n *node) specOf(p *fakePod) (spec *v1.Pod) {
 func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
 	var affinity numa.Hint
 	for i, container := range slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers) {
-		if podScope := n.config.TopologyScope == scopePod; n.config.TopologyPolicy != policyNone && (!podScope || i == 0) {
+		if podScope := n.config.TopologyScope == align.ScopePod; n.config.TopologyPolicy != align.PolicyNone && (!podScope || i == 0) {
 			key := container.Name
 			if podScope {
 				key = ""
@@ -78,7 +80,7 @@ func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
 			maps.Copy(hints, n.m.Hints(spec.UID, key))
 			var admit bool
 			if affinity, admit = n.config.Merge(hints); !admit {
-				return &Rejection{ReasonUnaligned, "refused by the topology manager"}
+				return &Rejection{Reason: ReasonUnaligned, Message: "refused by the topology manager"}
 			}
 		}
 		n.m.Aligned(spec.UID, container.Name, affinity)
@@ -109,7 +111,7 @@ func (n *node) startWorker(p *fakePod) {
 	p.stopWorker = func() { cancel(); <-done }
 	n.workers.Go(func() {
 		defer close(done)
-		for n.syncPod(m, p) && sleep(ctx, workerBackoff, p.wake) {
+		for n.syncPod(m, p) && monitor.Sleep(ctx, workerBackoff, p.wake) {
 		}
 	})
 }
@@ -217,7 +219,7 @@ func (n *node) syncPods(_ context.Context, uids []types.UID) {
 	n.with(func() {
 		for _, uid := range uids {
 			if p := n.pods[uid]; p != nil {
-				p.wake.send()
+				p.wake.Send()
 			}
 		}
 	})

@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
@@ -42,6 +43,8 @@ const period = defaultReconcilePeriod
 type node struct {
 	t       require.TestingT
 	config  Config
+	logger  logr.Logger
+	write   func(*state.File, *state.Checkpoint) (bool, error)
 	runtime *fakeRuntime
 	// m is nil while the kubelet is down.
 	m       *Manager
@@ -100,7 +103,7 @@ func withPolicy(resource string, policy FailurePolicy) func(*Config) {
 
 func newNode(t require.TestingT, dir string) *node {
 	n := &node{
-		t: t, runtime: &fakeRuntime{}, ctx: context.Background(),
+		t: t, write: (*state.File).Save, runtime: &fakeRuntime{}, ctx: context.Background(),
 		pods: map[types.UID]*fakePod{}, instances: map[string]*instance{}, deviceHints: map[types.UID][]numa.Hint{}, quotaLifted: map[types.UID]bool{},
 		wait: func(d time.Duration) { time.Sleep(d); synctest.Wait() },
 	}
@@ -128,22 +131,21 @@ func (n *node) close() {
 }
 
 func (n *node) startKubelet() {
-	m, err := newManager(logr.Discard(), n.config, n.dial)
-	require.NoError(n.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
-	n.m, n.ctx, n.cancel = m, ctx, cancel
-	save := m.writeCheckpoint
-	m.writeCheckpoint = func(checkpoint *state.Checkpoint) (bool, error) {
+	n.ctx, n.cancel = ctx, cancel
+	m, err := newManager(n.logger, n.config, n.dial, func(file *state.File, checkpoint *state.Checkpoint) (bool, error) {
 		// A killed process writes nothing more.
 		if n.diskFails.Load() || ctx.Err() != nil {
 			return false, errors.New("no space left on device")
 		}
-		wrote, err := save(checkpoint)
+		wrote, err := n.write(file, checkpoint)
 		if wrote {
 			n.writes.Add(1)
 		}
 		return wrote, err
-	}
+	})
+	require.NoError(n.t, err)
+	n.m = m
 	var away bool
 	n.with(func() { n.sourcesReady, away = false, n.apiServerAway })
 	m.Start(ctx, Kubelet{
@@ -193,8 +195,8 @@ func (n *node) killKubelet() {
 	n.cancel()
 	n.workers.Wait()
 	// Whatever still held the lock has now started all that it ever will.
-	n.m.tick()
-	n.m.running.Wait()
+	n.m.mon.Locked(func() {})
+	n.m.mon.Wait()
 	n.m.endpoints.Wait()
 	n.m = nil
 }
@@ -248,7 +250,7 @@ func seeingAll(o *state.Options) { o.AllContainers = true }
 // announce is the plugin watcher, which retries while the socket exists.
 func (n *node) announce(ctx context.Context, m *Manager, i *instance) {
 	for slices.Contains(n.liveInstances(), i) && m.ValidatePlugin(i.plugin.name, i.socket, []string{pluginapi.Version}) == nil &&
-		m.RegisterPlugin(i.plugin.name, i.socket) != nil && sleep(ctx, time.Second, nil) {
+		m.RegisterPlugin(i.plugin.name, i.socket) != nil && monitor.Sleep(ctx, time.Second, nil) {
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/sweep"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -97,7 +98,7 @@ func (r *fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilte
 		return nil, errors.New("the runtime is down")
 	}
 	for i, c := range r.containers {
-		list = append(list, &runtimeapi.Container{Id: c.id, State: c.state, CreatedAt: int64(i), Labels: map[string]string{podUIDLabel: string(c.pod), containerNameLabel: c.name}})
+		list = append(list, &runtimeapi.Container{Id: c.id, State: c.state, CreatedAt: int64(i), Labels: map[string]string{sweep.PodUIDLabel: string(c.pod), sweep.ContainerNameLabel: c.name}})
 	}
 	return list, nil
 }

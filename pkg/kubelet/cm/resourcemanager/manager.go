@@ -1,24 +1,33 @@
 package resourcemanager
 
 import (
-	"cmp"
 	"context"
-	"maps"
-	"slices"
-	"sync"
-	"time"
+	"errors"
+	"fmt"
 
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
+	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/attempt"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/throttle"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/queue"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/sweep"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/view"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
 )
+
+// auditEvery is how many reconcile periods pass between checks for drift.
+const auditEvery = 20
 
 // Manager runs the node's resource plugins.
 type Manager struct {
@@ -27,158 +36,135 @@ type Manager struct {
 	endpoints *endpoint.Store
 	recovery  *state.Recovery
 
+	// mon guards the parts from here to capacity.
+	mon        *monitor.Monitor
+	notifier   *notify.Notifier
+	checkpoint *checkpointer.Checkpointer
+	store      *store.Store
+	queue      *queue.Queue
+	views      view.Cache
+	capacity   nodeCapacity
+
 	// Start sets these, and then closes started.
-	ctx        context.Context
-	kubelet    Kubelet
-	enforcer   *enforcer.Enforcer
-	rejectFrom time.Time
-	started    chan struct{}
-	running    sync.WaitGroup
-
-	// saving is a lock, taken before mu, that lets one goroutine use writeCheckpoint.
-	saving          chan struct{}
-	writeCheckpoint func(*state.Checkpoint) (bool, error)
-	saveWanted      signal
-	syncWanted      signal
-	resizeWanted    signal
-
-	// mu guards the fields below and all that they point to. It is never held
-	// across a call to a plugin, the runtime, the disk or the rest of the kubelet.
-	// Methods that expect it to be held have "Locked" in their name, except for
-	// those of pod, plugin, grant and attempt, which all do.
-	mu      sync.Mutex
-	plugins map[string]*plugin
-	pods    map[types.UID]*pod
-	// queue holds the pods that have an unmet need or a resize.
-	queue map[types.UID]*pod
-	// rejections outlive their pods' records, until the pods are no longer active.
-	rejections map[types.UID]lateRejection
-	throttle   *throttle.Throttle
-	// clock orders events that race: grants, polls, releases and sweeps.
-	clock uint64
-	// progress is closed and replaced whenever a waiter may be able to go on.
-	progress   chan struct{}
-	retryTimer *time.Timer
-
-	sourcesReady bool
-	// listed is set once the runtime has said which pods predate this kubelet.
-	listed         bool
-	resizeDeferred bool
-	podsToSync     sets.Set[types.UID]
-	// advertised holds every name that this process has put in the Node's capacity.
-	advertised sets.Set[string]
-	view       *View
-	viewStale  bool
-
-	// version counts changes to the stored state, and savedVersion is the last on disk.
-	version, savedVersion uint64
-	unsavedSince          time.Time
-	saveFailing           bool
+	kubelet  Kubelet
+	enforcer *enforcer.Enforcer
+	sweeper  *sweep.Sweeper
+	started  chan struct{}
 }
 
 // New validates the settings and reads the checkpoint.
 func New(logger klog.Logger, config Config) (*Manager, error) {
-	return newManager(logger, config, endpoint.DialUnix)
+	return newManager(logger, config, endpoint.DialUnix, (*state.File).Save)
 }
 
-func newManager(logger klog.Logger, config Config, dial endpoint.Dialer) (*Manager, error) {
+func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write func(*state.File, *state.Checkpoint) (bool, error)) (*Manager, error) {
 	config.Settings = config.Settings.WithDefaults()
 	if err := config.Settings.validate(); err != nil {
 		return nil, err
 	}
 	metrics.Register()
-	file, checkpoint, recovery := state.Open(config.Dir)
-	m := &Manager{
-		config:          config,
-		logger:          klog.LoggerWithName(logger, "ResourceManager"),
-		recovery:        recovery,
-		started:         make(chan struct{}),
-		saving:          make(chan struct{}, 1),
-		writeCheckpoint: file.Save,
-		saveWanted:      newSignal(),
-		syncWanted:      newSignal(),
-		resizeWanted:    newSignal(),
-		plugins:         map[string]*plugin{},
-		pods:            map[types.UID]*pod{},
-		queue:           map[types.UID]*pod{},
-		rejections:      map[types.UID]lateRejection{},
-		throttle:        throttle.New(),
-		progress:        make(chan struct{}),
-		podsToSync:      sets.New[types.UID](),
-		advertised:      sets.New[string](),
-	}
-	checker := &answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes}
-	m.endpoints = endpoint.NewStore(checker, dial, m.endpointsChanged)
-	m.restore(checkpoint)
+	file, stored, recovery := state.Open(config.Dir)
+	m := &Manager{config: config, logger: klog.LoggerWithName(logger, "ResourceManager"), recovery: recovery, capacity: newNodeCapacity(), started: make(chan struct{})}
+	m.endpoints = endpoint.NewStore(&answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes}, dial, m.endpointsChanged)
+	m.mon = monitor.New(func() { m.queue.Dispatch() })
+	m.notifier = notify.New(m.logger, config.Recorder, config.Node)
+	m.checkpoint = checkpointer.New(m.mon, checkpointer.Hooks{
+		Snapshot:  func() *state.Checkpoint { return m.store.Checkpoint() },
+		Write:     func(checkpoint *state.Checkpoint) (bool, error) { return write(file, checkpoint) },
+		Failed:    func(err error) { m.notifier.Node(v1.EventTypeWarning, notify.WriteFailed, err.Error()) },
+		Recovered: func() { m.queue.RetryNow(); m.mon.Progress() },
+	})
+	m.store = store.New(
+		store.Config{NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties, BootID: config.BootID, NUMANodes: config.NUMANodes},
+		store.Hooks{PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate, RetryNow: func() { m.queue.RetryNow() }},
+		m.mon, m.checkpoint, m.notifier, stored)
+	topology := align.Topology{Nodes: config.NUMANodes, Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge}
+	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, topology))
 	if recovery != nil {
 		m.removeDirectSockets()
 	}
 	return m, nil
 }
 
+// podChanged updates all that is derived from a pod's record.
+func (m *Manager) podChanged(p *record.Pod) {
+	m.queue.PodChanged(p)
+	m.views.PodChanged(p.UID)
+	if p.Phase() == record.Ended {
+		m.enforcer.Forget(p.UID)
+	} else {
+		m.enforcer.Changed(p.UID)
+	}
+}
+
 // Start runs the manager until ctx ends. It must return before any pod is
 // admitted. It cannot fail, since that would end the kubelet.
 func (m *Manager) Start(ctx context.Context, kubelet Kubelet) {
-	m.ctx, m.kubelet = klog.NewContext(ctx, m.logger), kubelet
+	ctx, m.kubelet = klog.NewContext(ctx, m.logger), kubelet
 	m.enforcer = enforcer.New(kubelet.Runtime, m.config.CgroupMounts, m.enforcerHooks())
-	m.rejectFrom = time.Now().Add(registrationGrace)
+	m.sweeper = &sweep.Sweeper{Monitor: m.mon, Store: m.store, Queue: m.queue, Enforcer: m.enforcer, Runtime: kubelet.Runtime, ActivePods: kubelet.ActivePods, SourcesReady: kubelet.SourcesReady}
 	m.reportRecovery()
-	m.standByAtStart()
-	m.findSurvivors(m.ctx)
-	// A failure is reported, and retried by saveLoop.
-	_ = m.save()
+	m.mon.Locked(func() {
+		m.mon.Start(ctx)
+		m.store.Start()
+	})
+	m.sweeper.FindExisting(ctx)
 
-	m.running.Go(func() { m.enforcer.Run(m.ctx) })
-	m.running.Go(m.saveLoop)
-	m.running.Go(m.sweepLoop)
-	m.running.Go(func() { m.syncWanted.serve(m.ctx, m.syncPods) })
-	m.running.Go(func() { m.resizeWanted.serve(m.ctx, func() { kubelet.RetryResizes(m.ctx) }) })
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	// A failure is reported and retried.
+	_ = m.checkpoint.Save()
+	m.mon.Go(func() { m.enforcer.Run(ctx) })
+	m.mon.Go(func() { m.checkpoint.Run(ctx) })
+	m.mon.Go(func() { m.housekeeping(ctx) })
+	m.queue.Start(kubelet.SyncPods, kubelet.RetryResizes)
 	m.redialDirectPlugins()
 	close(m.started)
 }
 
-func (m *Manager) syncPods() {
-	m.mu.Lock()
-	uids := m.podsToSync.UnsortedList()
-	clear(m.podsToSync)
-	m.mu.Unlock()
-	m.kubelet.SyncPods(m.ctx, uids)
-}
-
-func (m *Manager) tickLocked() uint64 {
-	m.clock++
-	return m.clock
-}
-
-// progressLocked starts whatever can start now, and wakes every waiter.
-func (m *Manager) progressLocked() {
-	m.dispatchLocked()
-	close(m.progress)
-	m.progress = make(chan struct{})
-}
-
-// awaitLocked releases mu until done holds, and reports whether it does before ctx ends.
-func (m *Manager) awaitLocked(ctx context.Context, done func() bool) bool {
-	for !done() {
-		if ctx.Err() != nil {
-			return false
-		}
-		progress := m.progress
-		m.mu.Unlock()
-		select {
-		case <-progress:
-		case <-ctx.Done():
-		}
-		m.mu.Lock()
+func (m *Manager) reportRecovery() {
+	switch {
+	case m.recovery == nil:
+	case errors.Is(m.recovery.Cause, state.ErrForeign):
+		m.notifier.Node(v1.EventTypeNormal, notify.Migrated, fmt.Sprintf("The checkpoint was %v. It is kept as %s, and grants are rebuilt from the plugins", m.recovery.Cause, m.recovery.Backup))
+	default:
+		m.notifier.Node(v1.EventTypeWarning, notify.SetAside, fmt.Sprintf("The checkpoint cannot be used: %s. It is kept as %s, and grants are rebuilt from the plugins", answer.Text(m.recovery.Cause.Error()), m.recovery.Backup))
 	}
-	return true
 }
 
-// unlocked runs a call with mu, which the caller holds, released.
-func (m *Manager) unlocked(call func()) {
-	m.mu.Unlock()
-	defer m.mu.Lock()
-	call()
+func (m *Manager) housekeeping(ctx context.Context) {
+	for round := 1; monitor.Sleep(ctx, m.config.Settings.ReconcilePeriod, nil); round++ {
+		m.sweeper.FindExisting(ctx)
+		m.mon.Locked(func() {
+			for _, pl := range m.store.Plugins() {
+				m.store.FindOrphans(pl)
+			}
+			m.store.ExpireSupplies()
+			m.store.RetireImported()
+			m.mon.Progress()
+		})
+		m.sweeper.ReleaseDeleted(ctx)
+		if round%auditEvery == 0 {
+			m.enforcer.Audit()
+		}
+	}
 }
 
-func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }
+// View is the plugins' part of pod-resources at one moment. It is never changed.
+type View = view.View
+
+// View returns what plugins have last said. It calls none of them.
+func (m *Manager) View() *View {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	return m.views.Get(m.store)
+}
+
+// Status describes the manager's state for an operator.
+func (m *Manager) Status() *podresourcesapi.GetStatusResponse {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	status := view.Status(m.store, m.endpoints)
+	status.TopologyPolicy, status.TopologyScope = m.config.TopologyPolicy, m.config.TopologyScope
+	return status
+}

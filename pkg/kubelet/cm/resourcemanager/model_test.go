@@ -14,7 +14,9 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"pgregory.net/rapid"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
@@ -62,13 +64,13 @@ func TestModel(t *testing.T) {
 func newModel(t *rapid.T, dir string) *model {
 	m := &model{node: newNode(t, dir), plugins: []*fakePlugin{newFakePlugin(cpu), newFakePlugin(nic)}}
 	m.config.Settings.FailurePolicies = map[string]string{cpu: string(PolicyWait), nic: string(PolicyWait)}
-	m.config.TopologyScope = rapid.SampledFrom([]string{"container", scopePod}).Draw(t, "scope")
-	m.config.TopologyPolicy = rapid.SampledFrom([]string{"restricted", policyNone}).Draw(t, "policy")
+	m.config.TopologyScope = rapid.SampledFrom([]string{"container", align.ScopePod}).Draw(t, "scope")
+	m.config.TopologyPolicy = rapid.SampledFrom([]string{"restricted", align.PolicyNone}).Draw(t, "policy")
 	m.onStart = func(spec *v1.Pod, c *fakeContainer) {
 		needs, _ := request.Rules{Owned: map[string]bool{cpu: false, nic: false}}.Needs(spec)
 		needs = slices.DeleteFunc(needs, func(need request.Need) bool { return need.Container.Name != c.name })
-		if !request.NeverFails(spec) && (len(c.entries) != len(needs) || c.birth.CpusetCpus == "") {
-			m.violate("%s/%s started without its allocation", spec.UID, c.name)
+		if !policy.NeverFails(spec) && (len(c.entries) != len(needs) || c.birth.CpusetCpus == "") {
+			m.violate("%s/%s started without its grant", spec.UID, c.name)
 		}
 	}
 	m.startKubelet()
@@ -277,9 +279,8 @@ func (m *model) checkNothingLeft(t *rapid.T) {
 		require.Empty(t, plugin.holders())
 	}
 	require.Empty(t, m.checkpoint().Pods)
-	m.m.mu.Lock()
-	left := len(m.m.pods) + len(m.m.queue) + len(m.m.rejections)
-	m.m.mu.Unlock()
+	var left int
+	m.m.mon.Locked(func() { left = len(slices.Collect(m.m.store.Pods())) + m.m.queue.Len() })
 	require.Zero(t, left)
 	require.Len(t, m.liveInstances(), int(m.openConns.Load()))
 }

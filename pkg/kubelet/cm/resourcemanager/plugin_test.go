@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -36,7 +38,7 @@ func TestRollingAPluginLeavesNoGap(t *testing.T) {
 				assert.Equal(t, "8", n.capacity(nic))
 				n.wait(10 * time.Second)
 				assert.True(t, n.runtime.running("a"))
-				assert.Empty(t, n.eventsOf("node", eventDisconnected))
+				assert.Empty(t, n.eventsOf("node", notify.Disconnected))
 			})
 		})
 	}
@@ -66,7 +68,7 @@ func TestCapacityOutlivesItsPluginForAWhile(t *testing.T) {
 		_, nics := n.startPlugin(nic)
 		assert.Equal(t, "absent", n.capacity(cpu))
 		n.kill(nics)
-		n.wait(capacityGrace - period)
+		n.wait(store.CapacityGrace - period)
 		assert.Equal(t, "8", n.capacity(nic))
 		n.wait(3 * period)
 		assert.Equal(t, "0", n.capacity(nic))
@@ -124,7 +126,7 @@ func TestLateDevicePluginOfTheSameName(t *testing.T) {
 			capacity, _ := n.m.Capacity(sets.New(nic))
 			assert.Empty(t, capacity)
 		}
-		assert.Len(t, n.eventsOf("node", eventNameConflict), 1)
+		assert.Len(t, n.eventsOf("node", notify.NameConflict), 1)
 		assert.Contains(t, n.add(newPod("a", nic+"=1")).Message, "both a device plugin and a resource plugin")
 	})
 }

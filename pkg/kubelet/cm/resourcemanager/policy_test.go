@@ -12,8 +12,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/component-base/metrics/testutil"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -27,7 +31,7 @@ func TestWaitHoldsContainersUntilThePluginIsThere(t *testing.T) {
 		n.wait(10 * time.Minute)
 		assert.Equal(t, notRunning, n.cpus("a"))
 		assert.Empty(t, nics.holders(), "a waiting pod must hold nothing")
-		assert.Equal(t, []string{`Waiting for an allocation: resource plugin "cpu" is not connected`}, n.eventsOf("a", eventWaiting))
+		assert.Equal(t, []string{`Waiting for a grant: resource plugin "cpu" is not connected`}, n.eventsOf("a", notify.Waiting))
 		assert.Equal(t, `resource plugin "cpu" is not connected`, n.m.Status().Pods[0].Containers[0].Allocations[0].WaitingFor)
 		waiting, err := testutil.GetGaugeMetricValue(metrics.WaitingContainers.WithLabelValues(cpu))
 		require.NoError(t, err)
@@ -56,8 +60,8 @@ func TestOlderWaitingPodGetsTheLastNode(t *testing.T) {
 
 func TestRejectFailsOnlyNewPods(t *testing.T) {
 	scenario(t, withPolicy(cpu, PolicyReject), func(t *testing.T, n *node) {
-		n.wait(registrationGrace)
-		assert.Equal(t, &Rejection{ReasonUnavailable, `resource plugin "cpu" is not connected`}, n.add(newPod("early", "cpu=1")))
+		n.wait(policy.RegistrationGrace)
+		assert.Equal(t, &Rejection{Reason: ReasonUnavailable, Message: `resource plugin "cpu" is not connected`}, n.add(newPod("early", "cpu=1")))
 		cpus, _ := n.startPlugin(cpu)
 		n.run(newPod("a", "cpu=1"))
 		n.powerOff()
@@ -73,7 +77,7 @@ func TestIgnoreStartsAndRepairs(t *testing.T) {
 	scenario(t, withPolicy(cpu, PolicyIgnore), func(t *testing.T, n *node) {
 		n.run(newPod("down", "cpu=1"))
 		assert.Empty(t, n.cpus("down"))
-		assert.Len(t, n.eventsOf("down", eventIgnored), 1)
+		assert.Len(t, n.eventsOf("down", notify.Ignored), 1)
 		dedicated := newPod("dedicated", "cpu=1")
 		dedicated.Annotations[pluginapi.AnnotationQoSLevel] = pluginapi.QoSLevelDedicated
 		require.Nil(t, n.add(dedicated))
@@ -86,7 +90,7 @@ func TestIgnoreStartsAndRepairs(t *testing.T) {
 		n.run(newPod("refused", "cpu=1"))
 		assert.Empty(t, n.cpus("refused"))
 		cpus.heal()
-		n.wait(maxRetryDelay)
+		n.wait(record.MaxRetryDelay)
 		assert.Equal(t, "2", n.cpus("refused"))
 	})
 }
@@ -139,13 +143,13 @@ func TestUnwritableCheckpointUndoesTheGrant(t *testing.T) {
 				n.wait(5 * time.Minute)
 				assert.Equal(t, notRunning, n.cpus("a"))
 				assert.Empty(t, cpus.holders())
-				require.Len(t, n.eventsOf("a", eventWaiting), 1)
-				assert.Contains(t, n.eventsOf("a", eventWaiting)[0], "no space left on device")
-				assert.Len(t, n.eventsOf("node", eventWriteFailed), 1)
+				require.Len(t, n.eventsOf("a", notify.Waiting), 1)
+				assert.Contains(t, n.eventsOf("a", notify.Waiting)[0], "no space left on device")
+				assert.Len(t, n.eventsOf("node", notify.WriteFailed), 1)
 
 				cpus.heal()
 				n.diskFails.Store(false)
-				n.wait(2 * saveDelay)
+				n.wait(2 * checkpointer.SaveDelay)
 				assert.Equal(t, "0-1", n.cpus("a"))
 			})
 		})
@@ -199,12 +203,12 @@ func TestIgnoreDoesNotCoverARefusalThatBecameAWait(t *testing.T) {
 }
 
 func TestUnansweredPodsDoNotStarveTheRest(t *testing.T) {
-	for _, policy := range []FailurePolicy{PolicyWait, PolicyIgnore} {
-		t.Run(string(policy), func(t *testing.T) {
-			scenario(t, withPolicy(cpu, policy), func(t *testing.T, n *node) {
+	for _, onFailure := range []FailurePolicy{PolicyWait, PolicyIgnore} {
+		t.Run(string(onFailure), func(t *testing.T) {
+			scenario(t, withPolicy(cpu, onFailure), func(t *testing.T, n *node) {
 				cpus, _ := n.startPlugin(cpu)
 				cpus.on(endpoint.MethodHints, func(ctx context.Context, c call) error {
-					if c.uid == "last" && policy == PolicyWait {
+					if c.uid == "last" && onFailure == PolicyWait {
 						return nil
 					}
 					return hang(ctx, c)

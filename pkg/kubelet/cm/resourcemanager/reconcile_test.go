@@ -11,6 +11,8 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -142,7 +144,7 @@ func TestReportKeepsWhatItLeavesOut(t *testing.T) {
 		"a":       {Property: pluginapi.PropertyCpusetCpus, Value: "1", Quantity: 3, Annotations: map[string]string{"k": "v"}},
 		"b":       old["b"],
 		"renamed": reported["renamed"],
-	}, reportedEntries(old, reported))
+	}, record.ReportedEntries(old, reported))
 }
 
 func TestFailedUpdateIsRetriedOnTheNewestContainer(t *testing.T) {
@@ -153,7 +155,7 @@ func TestFailedUpdateIsRetriedOnTheNewestContainer(t *testing.T) {
 		cpus.setProperty(pluginapi.PropertyCpusetCpus, "2")
 		n.wait(time.Second)
 		assert.Equal(t, "2", n.cpus("a"))
-		assert.Len(t, n.eventsOf("a", eventUpdateFailed), 1)
+		assert.Len(t, n.eventsOf("a", notify.UpdateFailed), 1)
 
 		n.runtime.with(func() { n.runtime.failingUpdates = 1 })
 		cpus.setProperty(pluginapi.PropertyCpusetCpus, "3")
@@ -189,15 +191,15 @@ func TestDriftIsRepairedButNotFoughtOver(t *testing.T) {
 		overwrite()
 		n.wait(2 * auditEvery * period)
 		assert.Equal(t, "0", n.cpus("a"))
-		assert.Len(t, n.eventsOf("a", eventRepaired), 1)
-		assert.Empty(t, n.eventsOf("a", eventContested))
+		assert.Len(t, n.eventsOf("a", notify.Repaired), 1)
+		assert.Empty(t, n.eventsOf("a", notify.Contested))
 
 		for range 200 {
 			overwrite()
 			n.wait(auditEvery * period)
 		}
-		require.Len(t, n.eventsOf("a", eventContested), 1)
-		assert.Contains(t, n.eventsOf("a", eventContested)[0], "CpusetCpus:0-7")
+		require.Len(t, n.eventsOf("a", notify.Contested), 1)
+		assert.Contains(t, n.eventsOf("a", notify.Contested)[0], "CpusetCpus:0-7")
 		assert.Less(t, n.runtime.updateCount(), 10)
 	})
 }

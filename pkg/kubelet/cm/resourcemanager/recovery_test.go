@@ -16,7 +16,12 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -135,7 +140,7 @@ func TestReleaseOutlivesBothSides(t *testing.T) {
 		n.run(newPod("a", "cpu=1"))
 		n.kill(first)
 		n.remove("a")
-		n.wait(2 * saveDelay)
+		n.wait(2 * checkpointer.SaveDelay)
 		n.restartKubelet()
 		assert.Equal(t, []string{cpu}, n.m.Status().Pods[0].Releasing)
 
@@ -153,7 +158,7 @@ func TestOldReleaseCannotUndoAReturningPodsGrant(t *testing.T) {
 	for name, comeBack := range map[string]func(*node){
 		"admitted": func(n *node) { n.add(newPod("static", "cpu=2")) },
 		"admission skipped": func(n *node) {
-			p := &fakePod{spec: newPod("static", "cpu=2"), wake: newSignal()}
+			p := &fakePod{spec: newPod("static", "cpu=2"), wake: monitor.NewSignal()}
 			n.with(func() { n.pods["static"] = p })
 			n.startWorker(p)
 		},
@@ -181,16 +186,16 @@ func TestUnusableCheckpointIsSetAside(t *testing.T) {
 		damage func([]byte) []byte
 		reason string
 	}{
-		"empty":     {func([]byte) []byte { return []byte{} }, eventSetAside},
-		"truncated": {func(b []byte) []byte { return b[:len(b)/2] }, eventSetAside},
-		"flipped":   {func(b []byte) []byte { return bytes.Replace(b, []byte(`"4-5"`), []byte(`"4-7"`), 1) }, eventSetAside},
-		"newer":     {func(b []byte) []byte { return bytes.Replace(b, []byte(`"version": 1`), []byte(`"version": 2`), 1) }, eventSetAside},
+		"empty":     {func([]byte) []byte { return []byte{} }, notify.SetAside},
+		"truncated": {func(b []byte) []byte { return b[:len(b)/2] }, notify.SetAside},
+		"flipped":   {func(b []byte) []byte { return bytes.Replace(b, []byte(`"4-5"`), []byte(`"4-7"`), 1) }, notify.SetAside},
+		"newer":     {func(b []byte) []byte { return bytes.Replace(b, []byte(`"version": 1`), []byte(`"version": 2`), 1) }, notify.SetAside},
 		"the fork's": {func([]byte) []byte {
 			return []byte(`{"Data":{"PodResourceEntries":[{"PodUID":"a","ContainerName":"main","ResourceName":"cpu","AllocationInfo":"\ufffd"}]},"Checksum":1}`)
-		}, eventMigrated},
+		}, notify.Migrated},
 	} {
 		t.Run(name, func(t *testing.T) {
-			scenario(t, func(c *Config) { c.TopologyPolicy = policyNone }, func(t *testing.T, n *node) {
+			scenario(t, func(c *Config) { c.TopologyPolicy = align.PolicyNone }, func(t *testing.T, n *node) {
 				cpus, _ := n.startPlugin(cpu)
 				n.run(newPod("gone", "cpu=4"))
 				n.run(newPod("a", "cpu=2"))
@@ -225,7 +230,7 @@ func TestRestartedPodsFitWhateverTheNodeSays(t *testing.T) {
 		n.run(a)
 		n.run(b)
 		n.kill(first)
-		n.wait(capacityGrace + 2*period)
+		n.wait(store.CapacityGrace + 2*period)
 		n.restartKubelet()
 		assert.Equal(t, map[v1.ResourceName]int64{nic: 5}, n.m.AllocatableFloor(b, []*v1.Pod{a}))
 		assert.Equal(t, map[v1.ResourceName]int64{nic: 0}, n.m.AllocatableFloor(newPod("new", nic+"=1"), []*v1.Pod{a, b}))

@@ -14,6 +14,8 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/session"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -44,7 +46,7 @@ func (m *Manager) ValidatePlugin(resource, socket string, versions []string) err
 		err = fmt.Errorf("the kubelet's names map sends that resource to %q", mapped)
 	case m.kubelet.DeviceResources().Has(resource):
 		err = errNameConflict(resource)
-		m.nodeEvent(v1.EventTypeWarning, eventNameConflict, err.Error())
+		m.notifier.Node(v1.EventTypeWarning, notify.NameConflict, err.Error())
 	}
 	return m.refusePlugin(resource, err)
 }
@@ -54,7 +56,7 @@ func (m *Manager) refusePlugin(resource string, cause error) error {
 		return nil
 	}
 	err := fmt.Errorf("resource plugin %.317q cannot register: %w", resource, cause)
-	m.nodeEvent(v1.EventTypeWarning, eventRejected, err.Error())
+	m.notifier.Node(v1.EventTypeWarning, notify.Rejected, err.Error())
 	return err
 }
 
@@ -82,37 +84,56 @@ func (m *Manager) Register(ctx context.Context, r *pluginapi.RegisterRequest) er
 }
 
 func (m *Manager) register(registration endpoint.Registration) error {
-	e, err := m.endpoints.Add(m.ctx, registration)
+	e, err := m.endpoints.Add(m.mon.Context(), registration)
 	if err != nil {
 		return m.refusePlugin(registration.Resource, err)
 	}
 	metrics.Registrations.WithLabelValues(registration.Resource).Inc()
-	m.nodeEvent(v1.EventTypeNormal, eventRegistered, fmt.Sprintf("Resource plugin %q registered at %q", registration.Resource, registration.Socket))
+	m.notifier.Node(v1.EventTypeNormal, notify.Registered, fmt.Sprintf("Resource plugin %q registered at %q", registration.Resource, registration.Socket))
 	if err := checkName(registration.Resource, m.config.Settings.names()); err != nil {
-		m.nodeEvent(v1.EventTypeWarning, eventNameConflict, fmt.Sprintf("The kubelet's settings do not apply to resource plugin %q: %v", registration.Resource, err))
+		m.notifier.Node(v1.EventTypeWarning, notify.NameConflict, fmt.Sprintf("The kubelet's settings do not apply to resource plugin %q: %v", registration.Resource, err))
 	}
 	if len(e.AssociatedDevices) > 0 {
-		m.nodeEvent(v1.EventTypeWarning, eventUnsupported, fmt.Sprintf("Resource plugin %q lists associated devices, which this kubelet does not allocate: %s",
+		m.notifier.Node(v1.EventTypeWarning, notify.Unsupported, fmt.Sprintf("Resource plugin %q lists associated devices, which this kubelet does not allocate: %s",
 			registration.Resource, answer.Text(strings.Join(e.AssociatedDevices, ", "))))
 	}
-	// Ownership must outlast a crash. A failure is reported, and retried by saveLoop.
-	_ = m.save()
+	// Ownership must outlast a crash. A failure is reported and retried.
+	m.mon.Locked(func() { _ = m.checkpoint.Save() })
 	return nil
 }
 
+// endpointsChanged has the newest of a resource's endpoints serve it.
+func (m *Manager) endpointsChanged(resource string) {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	if m.mon.Stopped() {
+		return
+	}
+	switch pl, endpoints := m.store.Plugin(resource), m.endpoints.List(resource); {
+	case len(endpoints) > 0 && (pl == nil || pl.Endpoint() != endpoints[0]):
+		pl = m.store.Own(resource)
+		s := session.New(m.store.Connect(pl, endpoints[0]), m.mon, m.store, m.checkpoint, m.notifier, pl)
+		m.mon.Go(func() { s.Reconcile(m.config.Settings.ReconcilePeriod) })
+		m.mon.Go(s.Release)
+		m.queue.PluginChanged()
+	case len(endpoints) == 0 && pl != nil && pl.Endpoint() != nil:
+		m.store.Disconnect(pl)
+		m.queue.PluginChanged()
+	}
+	m.mon.Progress()
+}
+
 // redialDirectPlugins reconnects to plugins that registered with an earlier
-// kubelet process, and so need not notice that it has been replaced.
+// kubelet process, and so need not notice that it has been replaced. The lock must be held.
 func (m *Manager) redialDirectPlugins() {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, pl := range m.plugins {
+	for _, pl := range m.store.Plugins() {
 		if pl.DirectSocket == "" {
 			continue
 		}
 		options := &pluginapi.ResourcePluginOptions{PreStartRequired: pl.Options.PreStart, WithTopologyAlignment: pl.Options.Hints, NeedReconcile: pl.Options.Reconcile}
-		registration := endpoint.Registration{Resource: pl.name, Socket: pl.DirectSocket, Direct: true, Options: options}
-		m.running.Go(func() {
-			if _, err := m.endpoints.Add(m.ctx, registration); err != nil {
+		registration := endpoint.Registration{Resource: pl.Name, Socket: pl.DirectSocket, Direct: true, Options: options}
+		m.mon.Go(func() {
+			if _, err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
 				m.logger.V(2).Info("A resource plugin is no longer at its socket", "resourceName", registration.Resource, "socket", registration.Socket, "err", err)
 			}
 		})

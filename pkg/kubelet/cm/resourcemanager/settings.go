@@ -14,20 +14,25 @@ import (
 	apiresource "k8s.io/apimachinery/pkg/api/resource"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 )
 
 // FailurePolicy says what happens to a new pod while a plugin that it needs is down.
-type FailurePolicy string
+type FailurePolicy = policy.FailurePolicy
 
 const (
 	// PolicyWait admits the pod and holds back its containers.
-	PolicyWait FailurePolicy = "Wait"
+	PolicyWait = policy.Wait
 	// PolicyReject fails the pod.
-	PolicyReject FailurePolicy = "Reject"
+	PolicyReject = policy.Reject
 	// PolicyIgnore starts the containers and repairs them later.
-	PolicyIgnore FailurePolicy = "Ignore"
+	PolicyIgnore = policy.Ignore
 )
+
+// PolicyNumeric is the topology policy that picks a hint for each resource.
+const PolicyNumeric = align.PolicyNumeric
 
 const (
 	defaultReconcilePeriod = 3 * time.Second
@@ -83,8 +88,8 @@ func (s Settings) validate() error {
 	for _, name := range sortedKeys(s.FailurePolicies) {
 		const field = "qosResourceManagerFailurePolicies"
 		check(field, served(name))
-		if policy := FailurePolicy(s.FailurePolicies[name]); policy != PolicyWait && policy != PolicyReject && policy != PolicyIgnore {
-			check(field, fmt.Errorf("%s: %q must be one of %s, %s or %s", name, policy, PolicyWait, PolicyReject, PolicyIgnore))
+		if given := FailurePolicy(s.FailurePolicies[name]); given != PolicyWait && given != PolicyReject && given != PolicyIgnore {
+			check(field, fmt.Errorf("%s: %q must be one of %s, %s or %s", name, given, PolicyWait, PolicyReject, PolicyIgnore))
 		}
 		if to, found := s.NamesMap[name]; found && to != name {
 			check(field, fmt.Errorf("%s is mapped to %s, so list that instead", name, to))
@@ -124,6 +129,4 @@ func isHugePageSize(name v1.ResourceName) bool {
 		name == v1helper.HugePageResourceName(*apiresource.NewQuantity(size.Value(), apiresource.BinarySI))
 }
 
-func (s Settings) failurePolicy(resource string) FailurePolicy {
-	return cmp.Or(FailurePolicy(s.FailurePolicies[resource]), PolicyWait)
-}
+func sortedKeys[K cmp.Ordered, V any](m map[K]V) []K { return slices.Sorted(maps.Keys(m)) }

@@ -6,6 +6,8 @@ import (
 
 	"github.com/go-logr/logr"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 )
 
 func TestBadSettingsNameTheirField(t *testing.T) {
@@ -68,6 +70,6 @@ func TestPluginWhoseNameTheSettingsSpellInAnotherCase(t *testing.T) {
 		n.startPlugin(nic)
 		assert.Equal(t, []string{
 			`The kubelet's settings do not apply to resource plugin "example.com/nic": "example.com/nic" and "example.com/NIC" differ only in case, and resource names are case-sensitive`,
-		}, n.eventsOf("node", eventNameConflict))
+		}, n.eventsOf("node", notify.NameConflict))
 	})
 }

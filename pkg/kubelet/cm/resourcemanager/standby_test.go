@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -21,14 +23,14 @@ func staticMemoryManager(c *Config) {
 }
 
 func TestCPUPluginStandsByUntilTheStaticManagerIsOff(t *testing.T) {
-	for _, policy := range []FailurePolicy{PolicyWait, PolicyReject} {
-		t.Run(string(policy), func(t *testing.T) {
-			scenario(t, func(c *Config) { staticCPUManager(c); withPolicy(cpu, policy)(c) }, func(t *testing.T, n *node) {
-				n.wait(registrationGrace)
+	for _, onFailure := range []FailurePolicy{PolicyWait, PolicyReject} {
+		t.Run(string(onFailure), func(t *testing.T) {
+			scenario(t, func(c *Config) { staticCPUManager(c); withPolicy(cpu, onFailure)(c) }, func(t *testing.T, n *node) {
+				n.wait(policy.RegistrationGrace)
 				n.run(newPod("before", "cpu=1"))
 				assert.Equal(t, []string{
 					`Resource plugin "cpu" stands by and allocates nothing, because the kubelet's static CPU manager (cpuManagerPolicy) sets CpusetCpus. Turn that manager off for the plugin to take over`,
-				}, n.eventsOf("node", eventStandingBy))
+				}, n.eventsOf("node", notify.StandingBy))
 
 				cpus := newFakePlugin(cpu)
 				cpus.held[endpoint.Key{Pod: "before", Container: mainContainer}] = unitsOf(1)
@@ -62,7 +64,7 @@ func TestOnlyTheStaticManagersResourcesStandBy(t *testing.T) {
 		n.run(newPod("a", "cpu=1", "memory=1Gi", "hugepages-2Mi=2Mi"))
 		assert.Equal(t, "0", n.cpus("a"))
 		assert.Empty(t, append(memory.holders(), pages.holders()...))
-		assert.Len(t, n.eventsOf("node", eventStandingBy), 2)
+		assert.Len(t, n.eventsOf("node", notify.StandingBy), 2)
 	})
 }
 
@@ -106,8 +108,8 @@ func TestPluginOfAnotherNameStandsByOnceItSetsACpuset(t *testing.T) {
 				assert.Equal(t, []string{"1", ""}, []string{c.birth.CpusetCpus, c.resources.CpusetMems})
 				assert.Len(t, c.entries, 1)
 				assert.Empty(t, nics.holders())
-				assert.Empty(t, n.eventsOf("a", eventWaiting))
-				assert.Contains(t, n.eventsOf("node", eventStandingBy)[0], "memoryManagerPolicy")
+				assert.Empty(t, n.eventsOf("a", notify.Waiting))
+				assert.Contains(t, n.eventsOf("node", notify.StandingBy)[0], "memoryManagerPolicy")
 				assert.Len(t, n.m.View().Allocatable.Resources, 1)
 				assert.Equal(t, "8", n.capacity(nic), "without it, pods that request the resource would fail")
 

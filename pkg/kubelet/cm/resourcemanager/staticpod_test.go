@@ -9,6 +9,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -30,20 +32,20 @@ func TestStaticPodOutlastsAnOutage(t *testing.T) {
 		"never registered":   {outage: func(n *node, _ *fakePlugin) { n.wait(time.Hour) }},
 		"down":               {outage: func(n *node, f *fakePlugin) { n.kill(n.start(f)) }},
 		"no checkpoint":      {outage: func(n *node, f *fakePlugin) { n.start(f); n.diskFails.Store(true) }},
-		"hung in hints":      {hangIn(endpoint.MethodHints), staticPodPatience},
-		"hung in Allocate":   {hangIn(endpoint.MethodAllocate), staticPodPatience},
-		"hung in a poll":     {hangIn(endpoint.MethodPoll), staticPodPatience},
+		"hung in hints":      {hangIn(endpoint.MethodHints), policy.StaticPodPatience},
+		"hung in Allocate":   {hangIn(endpoint.MethodAllocate), policy.StaticPodPatience},
+		"hung in a poll":     {hangIn(endpoint.MethodPoll), policy.StaticPodPatience},
 	} {
-		for _, policy := range []FailurePolicy{PolicyWait, PolicyReject} {
-			t.Run(name+"/"+string(policy), func(t *testing.T) {
-				scenario(t, withPolicy(cpu, policy), func(t *testing.T, n *node) {
+		for _, onFailure := range []FailurePolicy{PolicyWait, PolicyReject} {
+			t.Run(name+"/"+string(onFailure), func(t *testing.T) {
+				scenario(t, withPolicy(cpu, onFailure), func(t *testing.T, n *node) {
 					cpus := newFakePlugin(cpu)
 					tc.outage(n, cpus)
 					added := time.Now()
 					require.Nil(t, n.add(newStaticPod("balancer", "cpu=1")))
 					n.wait(time.Until(added.Add(tc.wait)))
 					assert.Empty(t, n.cpus("balancer"))
-					assert.NotEmpty(t, n.eventsOf("balancer", eventIgnored))
+					assert.NotEmpty(t, n.eventsOf("balancer", notify.Ignored))
 
 					dedicated := newStaticPod("dedicated", "cpu=1")
 					dedicated.Annotations[pluginapi.AnnotationQoSLevel] = pluginapi.QoSLevelDedicated
@@ -112,14 +114,14 @@ func TestRejectGivesPluginsTimeToRegister(t *testing.T) {
 		start := time.Now()
 		require.Nil(t, n.add(newPod("served", "cpu=1")))
 		require.Nil(t, n.add(newPod("unserved", nic+"=1")))
-		n.wait(registrationGrace / 2)
+		n.wait(policy.RegistrationGrace / 2)
 		_, cpus := n.startPlugin(cpu)
 		assert.Equal(t, "0", n.cpus("served"))
 		n.kill(cpus)
 		assert.NotNil(t, n.add(newPod("late", "cpu=1")), "the plugin has had its chance")
 
 		assert.Nil(t, n.failure("unserved"))
-		n.wait(time.Until(start.Add(registrationGrace)))
-		assert.Equal(t, &Rejection{ReasonUnavailable, `resource plugin "example.com/nic" is not connected`}, n.failure("unserved"))
+		n.wait(time.Until(start.Add(policy.RegistrationGrace)))
+		assert.Equal(t, &Rejection{Reason: ReasonUnavailable, Message: `resource plugin "example.com/nic" is not connected`}, n.failure("unserved"))
 	})
 }

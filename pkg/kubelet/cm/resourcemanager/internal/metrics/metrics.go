@@ -20,7 +20,7 @@ var (
 	HintsDuration    = histogram("resource_plugin_get_hints_duration_seconds", "Duration of GetTopologyHints calls to a resource plugin.")
 
 	Up                = gauge("resource_plugin_up", "Whether a plugin is connected for an owned resource.")
-	WaitingContainers = gauge("resource_plugin_waiting_containers", "Number of containers that lack an allocation from a resource plugin.")
+	WaitingContainers = gauge("resource_plugin_waiting_containers", "Number of containers that lack a grant from a resource plugin.")
 	Calls             = counter("resource_plugin_calls_total", "Number of calls to resource plugins, by gRPC status code.", resourceLabel, "method", "code")
 	RuntimeUpdates    = counter("resource_plugin_runtime_updates_total", "Number of container updates sent to the runtime for resource plugins.", "result")
 	CheckpointWrites  = counter("resource_plugin_checkpoint_writes_total", "Number of writes of the resource manager's checkpoint.", "result")

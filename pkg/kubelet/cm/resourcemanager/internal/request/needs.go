@@ -134,6 +134,17 @@ func (r Rules) namesFor(owned string, requests v1.ResourceList) []v1.ResourceNam
 	return names
 }
 
+// Of returns a new list of the needs that are for one resource.
+func Of(needs []Need, resource string) []Need {
+	var of []Need
+	for _, need := range needs {
+		if need.Resource == resource {
+			of = append(of, need)
+		}
+	}
+	return of
+}
+
 // Total returns one need that stands for all of a pod's needs of one resource:
 // the main container's, with the pod's whole request.
 func Total(pod *v1.Pod, needs []Need) Need {
@@ -157,9 +168,10 @@ func amount(name v1.ResourceName, quantity resource.Quantity) float64 {
 // leftAlone reports whether a pod's request for a resource is not a plugin's business.
 func leftAlone(pod *v1.Pod, resource string) bool {
 	return (resource == string(v1.ResourceCPU) || resource == string(v1.ResourceMemory)) &&
-		isDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
+		IsDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
 }
 
-func isDaemonSetPod(pod *v1.Pod) bool {
+// IsDaemonSetPod reports whether a DaemonSet owns a pod.
+func IsDaemonSetPod(pod *v1.Pod) bool {
 	return slices.ContainsFunc(pod.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "DaemonSet" })
 }

@@ -1,0 +1,287 @@
+package attempt
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// Attempt is one try that is under way.
+type Attempt struct {
+	*Runner
+	plan Plan
+	pod  *record.Pod
+	// spec is the pod as it will be.
+	spec      *v1.Pod
+	parties   map[*store.Plugin]*party
+	outcome   Outcome
+	cancelled bool
+
+	// calling is the plugin that a call to method is waiting for.
+	calling *store.Plugin
+	method  string
+	// regaining is set while the attempt waits for turns that were taken from it.
+	regaining bool
+
+	// intended says that the intent is recorded.
+	intended bool
+	// before holds copies of the grants that are to be replaced.
+	before map[record.Slot]record.Grant
+	// asked holds the slots whose plugins may have acted.
+	asked    sets.Set[record.Slot]
+	results  map[record.Slot]*record.Grant
+	affinity map[string]numa.Hint
+}
+
+// party is one plugin's part in an attempt.
+type party struct {
+	// endpoint is fixed at the start.
+	endpoint *endpoint.Endpoint
+	// overtaken means that the plugin has served another pod since it gave its hints.
+	overtaken bool
+	// dropped means that the attempt goes on without it.
+	dropped bool
+	// newHold means that the intent added the pod's hold, and no Allocate has followed.
+	newHold bool
+}
+
+// Cancel makes the attempt roll back once its call has ended.
+func (a *Attempt) Cancel() { a.cancelled = true }
+
+// Slow reports whether one of the attempt's plugins is slow.
+func (a *Attempt) Slow() bool { return slices.ContainsFunc(a.plan.Plugins, (*store.Plugin).Slow) }
+
+func (a *Attempt) resizing() bool { return a.plan.Resized != nil }
+
+func (a *Attempt) started() bool { return a.pod.Reached(record.Started) }
+
+func (a *Attempt) over() bool {
+	return a.outcome.Fatal != nil || a.cancelled || a.pod.AttemptAbandoned() || a.mon.Stopped()
+}
+
+func (a *Attempt) active(pl *store.Plugin) bool {
+	return !a.over() && !a.parties[pl].dropped && pl.StandingBy() == ""
+}
+
+// step is one round of hints, alignment and Allocate: for one container, or
+// under pod scope for the whole pod.
+type step struct {
+	// container is zero for the whole pod.
+	container request.Container
+	needs     []request.Need
+}
+
+func (a *Attempt) steps() []step {
+	// A plugin that already holds part of the pod would count that part twice in a total.
+	if a.topology.Scope == align.ScopePod && !a.resizing() && !slices.ContainsFunc(a.plan.Plugins, func(pl *store.Plugin) bool { return a.pod.HasGrantFrom(pl.Name) }) {
+		return []step{{needs: a.plan.Needs}}
+	}
+	var steps []step
+	for _, container := range request.Containers(a.spec) {
+		needs := slices.DeleteFunc(slices.Clone(a.plan.Needs), func(need request.Need) bool { return need.Container.Name != container.Name })
+		steps = append(steps, step{container: container, needs: needs})
+	}
+	return steps
+}
+
+func (a *Attempt) runStep(s step) {
+	// Slow plugins give hints first and allocate last, so that no slow call comes
+	// between another plugin's hints and its Allocate.
+	var slow, quick []*store.Plugin
+	for _, pl := range a.plan.Plugins {
+		switch {
+		case len(request.Of(s.needs, pl.Name)) == 0:
+		case pl.Slow():
+			slow = append(slow, pl)
+		default:
+			quick = append(quick, pl)
+		}
+	}
+	// declined holds the plugins that are out of this step, if not of the attempt.
+	declined, hints := sets.New[string](), map[string][]numa.Hint{}
+	for _, pl := range slices.Concat(slow, quick) {
+		if a.active(pl) && a.parties[pl].endpoint.Options.Hints && a.topology.Policy != align.PolicyNone {
+			if list, ok := a.askHints(pl, s); !ok {
+				declined.Insert(pl.Name)
+			} else if list != nil {
+				hints[pl.Name] = list
+			}
+		}
+	}
+	if a.over() {
+		return
+	}
+	chosen, ok := a.align(s, hints)
+	for _, pl := range slices.Concat(quick, slow) {
+		_, hinted := hints[pl.Name]
+		for _, need := range request.Of(s.needs, pl.Name) {
+			if a.active(pl) && !declined.Has(pl.Name) && (ok || !hinted) {
+				a.allocate(pl, need, chosen, hinted)
+			}
+		}
+	}
+}
+
+func (a *Attempt) request(need request.Need) request.Request {
+	before, found := a.before[record.SlotOf(need)]
+	return request.Request{Pod: a.spec, Need: need, Resizing: a.resizing() || found && before.Request != need.Quantity}
+}
+
+func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool) {
+	needs := request.Of(s.needs, pl.Name)
+	r := a.request(needs[0])
+	if s.container.Name == "" {
+		r = request.Request{Pod: a.spec, Need: request.Total(a.spec, needs), PodScope: true}
+	}
+	a.parties[pl].overtaken = false
+	var err error
+	a.call(pl, endpoint.MethodHints, func(e *endpoint.Endpoint) { hints, err = e.Hints(a.mon.Context(), r) })
+	if err != nil {
+		a.callFailed(pl, r, record.HintsRefused, err)
+	}
+	return hints, err == nil
+}
+
+func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, bool) {
+	round := align.Round{Container: s.container.Name, Hints: hints}
+	if a.plan.Admission != nil {
+		round.Verdict = a.plan.Admission.consult(s.container, hints)
+	}
+	round.Saved = a.pod.Affinity[cmp.Or(s.container.Name, request.MainContainer(a.spec))]
+	if a.plan.Admission != nil && s.container.BeforeMain {
+		round.Saved = a.plan.Admission.affinity[s.container.Name]
+	}
+	round.Started = a.started()
+	round.Regrant = !slices.ContainsFunc(s.needs, func(need request.Need) bool {
+		before, found := a.before[record.SlotOf(need)]
+		return !found || before.Request < need.Quantity
+	})
+	chosen, err := a.topology.Align(round)
+	if len(hints) > 0 {
+		a.notifier.Aligned(a.pod, s.container.Name, hints, chosen.Affinity, err)
+	}
+	if err != nil {
+		a.fail(&record.Failure{Cause: record.Unaligned, Resources: slices.Sorted(maps.Keys(hints)), Err: err}, !a.started() || s.container.Type == pluginapi.ContainerType_MAIN)
+	}
+	return chosen, err == nil
+}
+
+func (a *Attempt) allocate(pl *store.Plugin, need request.Need, chosen align.Alignment, hinted bool) {
+	if !a.recordIntent() || !a.active(pl) {
+		return
+	}
+	if hinted && a.parties[pl].overtaken {
+		a.fail(&record.Failure{Cause: record.HintsExpired, Resources: []string{pl.Name}, Err: fmt.Errorf("the hints of resource plugin %q expired while another plugin was slow", pl.Name)}, true)
+		return
+	}
+	var (
+		r, s, hint = a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
+		allocation endpoint.Allocation
+		err        error
+	)
+	a.ask(pl, s)
+	a.call(pl, endpoint.MethodAllocate, func(e *endpoint.Endpoint) { allocation, err = e.Allocate(a.mon.Context(), r, hint) })
+	if a.store.StandsBy(pl, allocation.Entries) {
+		return
+	}
+	before := a.before[s]
+	entries := record.ReallocatedEntries(before.Entries, allocation.Entries)
+	if err == nil {
+		grants := maps.Collect(a.pod.Grants())
+		maps.Copy(grants, a.results)
+		err = a.parties[pl].endpoint.Invalid(endpoint.MethodAllocate, record.Conflict(s, entries, maps.All(grants)))
+	}
+	if err != nil {
+		a.callFailed(pl, r, record.AllocateRefused, err)
+		return
+	}
+	g := &record.Grant{Request: need.Quantity, Hint: hint, Entries: entries, GrantedAt: a.mon.Tick(), Revision: allocation.Revision, Omissions: before.Omissions}
+	if entries != nil {
+		g.Placements, g.PlacementsStale = before.Placements, true
+	}
+	a.results[s] = g
+	if chosen.Affinity.Mask != 0 {
+		a.affinity[s.Container] = chosen.Affinity
+	}
+}
+
+// ask notes that a slot's intent can no longer simply be taken back.
+func (a *Attempt) ask(pl *store.Plugin, s record.Slot) {
+	a.asked.Insert(s)
+	a.parties[pl].newHold = false
+}
+
+// call makes one call, and then takes back any turn that was lost while it stalled.
+func (a *Attempt) call(pl *store.Plugin, method string, call func(*endpoint.Endpoint)) {
+	a.calling, a.method = pl, method
+	if a.stalled() {
+		a.mon.Progress()
+	}
+	e := a.parties[pl].endpoint
+	a.mon.Unlocked(func() { call(e) })
+	a.calling, a.regaining = nil, true
+	if a.mon.Await(a.mon.Context(), func() bool { return a.turns.freeFor(a) }) {
+		a.turns.take(a)
+	}
+	a.regaining = false
+}
+
+func (a *Attempt) stalled() bool {
+	return a.regaining || a.calling != nil && a.parties[a.calling].endpoint.Slow(a.method)
+}
+
+// callFailed takes the error of a call, whose cause is refusal if the plugin said no.
+func (a *Attempt) callFailed(pl *store.Plugin, r request.Request, refusal record.Cause, err error) {
+	f := &record.Failure{Cause: refusal, Resources: []string{pl.Name}, Err: err}
+	switch endpoint.KindOf(err) {
+	case endpoint.Outage:
+		f.Cause, pl.LastError, a.outcome.Unanswered = record.Outage, err.Error(), true
+		a.store.ShareOutage(pl.Name, f)
+	case endpoint.Invalid:
+		f.Cause, pl.LastError = record.InvalidAnswer, err.Error()
+	case endpoint.Refusal:
+		// A plugin that refuses a resize still has the old size, or nothing. Katalyst
+		// would refuse the undo too, if that came as another resize.
+		s := record.SlotOf(r.Need)
+		for _, need := range a.pod.Needs() {
+			if g := a.pod.Grant(s); r.Resizing && record.SlotOf(need) == s && g != nil && g.Request != need.Quantity {
+				g.Unconfirm(need.Quantity)
+				a.ask(pl, s)
+			}
+		}
+	}
+	// One container that cannot be served need not cost a running pod the others.
+	a.fail(f, !a.started() || f.Cause != refusal || r.Need.Container.Type == pluginapi.ContainerType_MAIN)
+}
+
+// fail records a failure, and decides whether the attempt goes on. If it does,
+// drop says whether without the plugins concerned.
+func (a *Attempt) fail(f *record.Failure, drop bool) {
+	if a.over() {
+		return
+	}
+	for _, pl := range a.plan.Plugins {
+		if !slices.Contains(f.Resources, pl.Name) {
+			continue
+		}
+		if !a.resizing() {
+			a.pod.Failures[pl.Name] = f
+		}
+		if a.resizing() || !a.started() && !a.store.Facts(a.pod, pl.Name).Treatment.Tolerates(f.Cause) {
+			a.outcome.Fatal = f
+		}
+		a.parties[pl].dropped = a.parties[pl].dropped || drop
+	}
+}

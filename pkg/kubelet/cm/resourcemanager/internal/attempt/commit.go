@@ -1,0 +1,149 @@
+package attempt
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+)
+
+// settleTimeout bounds the wait for plugins to report a grant's effects, such
+// as a smaller shared pool, so that one checkpoint write can hold both.
+const settleTimeout = 200 * time.Millisecond
+
+// recordIntent stores, before the first Allocate, that the plugins may come to
+// hold something for the pod, and that its present grants may change.
+func (a *Attempt) recordIntent() bool {
+	if a.intended {
+		return true
+	}
+	a.intended = true
+	if a.dropReplacedPlugins(); a.over() {
+		return false
+	}
+	for _, pl := range a.plan.Plugins {
+		if !a.active(pl) {
+			continue
+		}
+		changed := a.pod.AddHold(pl.Name)
+		a.parties[pl].newHold = changed
+		for _, need := range request.Of(a.plan.Needs, pl.Name) {
+			if g := a.pod.Grant(record.SlotOf(need)); g != nil && a.resizing() {
+				changed = g.Unconfirm(need.Quantity) || changed
+			} else if g != nil {
+				changed = g.Unconfirm(g.Request) || changed
+			}
+		}
+		if changed {
+			a.checkpoint.Changed()
+		}
+	}
+	return a.saved(a.checkpoint.Save())
+}
+
+// saved takes the result of a checkpoint write.
+func (a *Attempt) saved(err error) bool {
+	if err != nil {
+		f := &record.Failure{Cause: record.NoCheckpoint, Err: err}
+		for _, pl := range a.plan.Plugins {
+			f.Resources = append(f.Resources, pl.Name)
+		}
+		a.fail(f, true)
+	}
+	return err == nil
+}
+
+// dropReplacedPlugins gives up on plugins whose endpoint has changed: the new
+// one may not know what the old one granted.
+func (a *Attempt) dropReplacedPlugins() {
+	for _, pl := range a.plan.Plugins {
+		if a.replaced(pl) && pl.StandingBy() == "" {
+			a.fail(&record.Failure{Cause: record.Outage, Resources: []string{pl.Name}, Err: fmt.Errorf("resource plugin %q went away during the attempt", pl.Name)}, true)
+		}
+	}
+}
+
+func (a *Attempt) replaced(pl *store.Plugin) bool { return pl.Endpoint() != a.parties[pl].endpoint }
+
+// commit puts the results in force once they are on disk.
+func (a *Attempt) commit() {
+	if a.over() || len(a.results) == 0 {
+		return
+	}
+	var undo func()
+	saved := a.saved(a.checkpoint.SaveAfter(func() bool {
+		a.dropReplacedPlugins()
+		for pl, party := range a.parties {
+			// What a plugin gave a new pod before it failed is released with the rest.
+			if a.replaced(pl) || pl.StandingBy() != "" || party.dropped && !a.started() && !a.pod.HasGrantFrom(pl.Name) {
+				maps.DeleteFunc(a.results, func(s record.Slot, _ *record.Grant) bool { return s.Resource == pl.Name })
+			}
+		}
+		if a.over() || len(a.results) == 0 {
+			return false
+		}
+		undo = a.pod.Replace(a.results, a.affinity)
+		a.checkpoint.Changed()
+		a.settle()
+		return true
+	}))
+	switch {
+	case undo == nil || a.pod.AttemptAbandoned():
+	case !saved || a.over():
+		undo()
+		a.checkpoint.Changed()
+	default:
+		for s, g := range a.results {
+			g.Saved()
+			a.notifier.Granted(a.pod, s, g)
+		}
+		a.outcome.Granted = len(a.results)
+	}
+}
+
+func (a *Attempt) settle() {
+	for _, pl := range a.plan.Plugins {
+		// A push may have overtaken the reply that it follows.
+		a.store.ApplyReport(pl, a.pod)
+		if !pl.Streaming() {
+			pl.PollWanted.Send()
+		}
+	}
+	ctx, cancel := context.WithTimeout(a.mon.Context(), settleTimeout)
+	defer cancel()
+	a.mon.Await(ctx, func() bool {
+		for s, g := range a.results {
+			if pl := a.store.Plugin(s.Resource); pl != nil && !pl.HasReported(g) {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// rollBack takes back the intent where no call followed it, and releases what was not committed.
+func (a *Attempt) rollBack() {
+	if !a.intended {
+		return
+	}
+	for s, before := range a.before {
+		if g := a.pod.Grant(s); g != nil && !a.asked.Has(s) && g.Revert(before) {
+			a.checkpoint.Changed()
+		}
+	}
+	for pl, party := range a.parties {
+		if party.newHold {
+			a.pod.DropHold(pl.Name)
+			a.checkpoint.Changed()
+		}
+	}
+	a.store.ReleaseUnused(a.pod)
+	// Reports were not applied while the grants were unconfirmed.
+	for _, pl := range a.plan.Plugins {
+		a.store.ApplyReport(pl, a.pod)
+	}
+}

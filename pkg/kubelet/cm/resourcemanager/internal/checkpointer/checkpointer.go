@@ -1,0 +1,110 @@
+// Package checkpointer decides when the checkpoint is written, and knows what is on disk.
+package checkpointer
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+)
+
+// SaveDelay gathers changes that nothing waits for, such as a plugin's adjustments, into one write.
+const SaveDelay = time.Second
+
+// Hooks are how a Checkpointer reaches its owner.
+type Hooks struct {
+	// Snapshot returns what to write.
+	Snapshot func() *state.Checkpoint
+	// Write runs without the lock, and reports whether the file had to change.
+	Write func(*state.Checkpoint) (bool, error)
+	// Failed and Recovered mark the beginning and the end of a run of failed writes.
+	Failed    func(error)
+	Recovered func()
+}
+
+// Checkpointer numbers the changes to the stored state, and writes them in batches.
+type Checkpointer struct {
+	mon   *monitor.Monitor
+	hooks Hooks
+	// writer is a lock, taken before the monitor's, that lets one goroutine write.
+	writer chan struct{}
+	wanted monitor.Signal
+
+	version, savedVersion uint64
+	unsavedSince          time.Time
+	failing               bool
+}
+
+// New returns a Checkpointer, which must be Run.
+func New(mon *monitor.Monitor, hooks Hooks) *Checkpointer {
+	return &Checkpointer{mon: mon, hooks: hooks, writer: make(chan struct{}, 1), wanted: monitor.NewSignal()}
+}
+
+// Changed notes a change to the stored state, and returns its version.
+func (c *Checkpointer) Changed() uint64 {
+	if c.version == c.savedVersion {
+		c.unsavedSince = time.Now()
+	}
+	c.version++
+	c.wanted.Send()
+	return c.version
+}
+
+// Saved reports whether a version is on disk.
+func (c *Checkpointer) Saved(version uint64) bool { return version <= c.savedVersion }
+
+// Run writes changes after SaveDelay, and retries what fails, until ctx ends. It takes the lock itself.
+func (c *Checkpointer) Run(ctx context.Context) {
+	c.wanted.Serve(ctx, func() {
+		c.mon.Lock()
+		defer c.mon.Unlock()
+		// If an admission writes in the meantime, what is left gets its full delay.
+		for ctx.Err() == nil && !c.Saved(c.version) {
+			if wait := time.Until(c.unsavedSince.Add(SaveDelay)); wait > 0 {
+				c.mon.Unlocked(func() { monitor.Sleep(ctx, wait, nil) })
+			} else {
+				// A failure is reported, and puts off the next try.
+				_ = c.Save()
+			}
+		}
+	})
+}
+
+// Save returns once every change so far is on disk. It releases the lock meanwhile.
+func (c *Checkpointer) Save() error { return c.SaveAfter(func() bool { return true }) }
+
+// SaveAfter runs change, which may release the lock, and saves if it returns true.
+// No other write can store the change half made.
+func (c *Checkpointer) SaveAfter(change func() bool) error {
+	c.mon.Unlocked(func() { c.writer <- struct{}{} })
+	defer func() { <-c.writer }()
+	if !change() || c.Saved(c.version) {
+		return nil
+	}
+	var (
+		version, checkpoint = c.version, c.hooks.Snapshot()
+		wrote               bool
+		err                 error
+	)
+	c.mon.Unlocked(func() { wrote, err = c.hooks.Write(checkpoint) })
+	if wrote || err != nil {
+		metrics.CheckpointWrites.WithLabelValues(metrics.Result(err)).Inc()
+	}
+	wasFailing := c.failing
+	c.unsavedSince, c.failing = time.Now(), err != nil
+	if err != nil {
+		err = fmt.Errorf("the resource plugin checkpoint cannot be written: %w", err)
+		if !wasFailing {
+			c.hooks.Failed(err)
+		}
+		return err
+	}
+	c.savedVersion = version
+	if wasFailing {
+		c.hooks.Recovered()
+	}
+	return nil
+}

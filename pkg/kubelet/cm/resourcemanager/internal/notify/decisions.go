@@ -1,0 +1,53 @@
+package notify
+
+import (
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+)
+
+// Aligned logs the plugins' hints for a container, or with no name for the whole pod, and what they merged to.
+func (n *Notifier) Aligned(p *record.Pod, container string, hints map[string][]numa.Hint, affinity numa.Hint, err error) {
+	n.Log(p).V(4).Info("Merged hints", "containerName", container, "hints", hints, "affinity", affinity, "admit", err == nil)
+}
+
+// Granted logs a grant that is on disk.
+func (n *Notifier) Granted(p *record.Pod, s record.Slot, g *record.Grant) {
+	n.Log(p).V(2).Info("Granted a resource", "containerName", s.Container, "resourceName", s.Resource, "request", g.Request, "numaNodes", g.Hint.Mask.String(), "cgroup", g.Values())
+}
+
+// Waits reports why a pod's containers are held back, once for each cause.
+func (n *Notifier) Waits(p *record.Pod, resource, why string) {
+	if n.warn(p, resource, Waiting, "Waiting for a grant: "+why) {
+		n.Log(p).Info("Pod waits for a grant", "resourceName", resource, "cause", why)
+	}
+}
+
+// StartsWithout reports why a pod goes on without a grant, once for each cause.
+func (n *Notifier) StartsWithout(p *record.Pod, resource, why string) {
+	if n.warn(p, resource, Ignored, "Going on without a grant: "+why) {
+		n.Log(p).Info("Pod goes on without a grant", "resourceName", resource, "cause", why)
+	}
+}
+
+// Refused reports that a pod fails. During admission the kubelet records the event itself.
+func (n *Notifier) Refused(p *record.Pod, rejection *policy.Rejection, inAdmission bool) {
+	n.Log(p).Info("Refused a pod", "reason", rejection.Reason, "cause", rejection.Message)
+	if !inAdmission {
+		n.warn(p, rejection.Reason, rejection.Reason, rejection.Message)
+	}
+}
+
+// Resized logs the end of a resize that concerned a plugin.
+func (n *Notifier) Resized(p *record.Pod, err error) {
+	if err != nil {
+		n.Log(p).V(2).Info("Deferred a resize", "cause", err.Error())
+	} else {
+		n.Log(p).V(2).Info("Resized a pod")
+	}
+}
+
+// Released logs that a plugin has confirmed a release.
+func (n *Notifier) Released(p *record.Pod, resource string) {
+	n.Log(p).V(2).Info("Released a resource", "resourceName", resource)
+}

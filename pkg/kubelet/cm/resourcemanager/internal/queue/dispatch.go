@@ -1,0 +1,196 @@
+package queue
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/attempt"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+)
+
+// restoreTimeout bounds how long new pods are kept from a plugin that has yet to confirm a running pod's grant.
+const restoreTimeout = 30 * time.Second
+
+// pass is one walk through the queue.
+type pass struct {
+	*Queue
+	now time.Time
+	// next is when to walk again, if nothing else happens.
+	next time.Time
+	// reserved keeps later pods from overtaking one that is about to get its turns.
+	reserved sets.Set[*store.Plugin]
+	// restoring holds, for each plugin that could give away what a running pod uses, one such pod.
+	restoring map[*store.Plugin]*record.Pod
+}
+
+// Dispatch starts an attempt for every queued pod that can have all of its turns.
+func (q *Queue) Dispatch() {
+	d := &pass{Queue: q, now: time.Now(), reserved: sets.New[*store.Plugin](), restoring: map[*store.Plugin]*record.Pod{}}
+	d.findRestoring()
+	for _, e := range slices.SortedFunc(maps.Values(q.entries), order) {
+		d.limitStaticWait(e)
+		if e.startsSoon = false; !e.pod.InAttempt() {
+			d.dispatch(e)
+		}
+	}
+	if q.timer != nil {
+		q.timer.Stop()
+	}
+	if !d.next.IsZero() {
+		q.timer = time.AfterFunc(time.Until(d.next), func() { q.mon.Locked(q.mon.Progress) })
+	}
+
+	waiting := map[string]int{}
+	for _, e := range q.entries {
+		for _, need := range e.pod.Unmet() {
+			waiting[need.Resource]++
+		}
+	}
+	for _, pl := range q.store.Plugins() {
+		metrics.WaitingContainers.WithLabelValues(pl.Name).Set(float64(waiting[pl.Name]))
+	}
+}
+
+// before reports whether a time is still to come, and then has the queue walked again at it.
+func (d *pass) before(t time.Time) bool {
+	if t.After(d.now) && (d.next.IsZero() || t.Before(d.next)) {
+		d.next = t
+	}
+	return t.After(d.now)
+}
+
+// order puts pods that have run first, then those from before a restart, then
+// the oldest. Those whose calls go unanswered take turns at the back.
+func order(a, b *entry) int {
+	rank := func(p *record.Pod) int {
+		switch {
+		case p.Reached(record.Started):
+			return 0
+		case p.Reached(record.Readmitted):
+			return 1
+		}
+		return 2
+	}
+	return cmp.Or(
+		cmp.Compare(a.unansweredAt, b.unansweredAt),
+		cmp.Compare(rank(a.pod), rank(b.pod)),
+		a.pod.Spec().CreationTimestamp.Compare(b.pod.Spec().CreationTimestamp.Time),
+		cmp.Compare(a.pod.FoundAt, b.pod.FoundAt),
+	)
+}
+
+func (d *pass) findRestoring() {
+	for _, e := range d.entries {
+		if !e.pod.Reached(record.Started) {
+			continue
+		}
+		for _, need := range e.pod.Unmet() {
+			pl, f := d.store.Plugin(need.Resource), e.pod.Failures[need.Resource]
+			if e.pod.Grant(record.SlotOf(need)) != nil && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
+				d.restoring[pl] = e.pod
+			}
+		}
+	}
+}
+
+// limitStaticWait lets a static pod go on without a plugin that has kept it waiting, whatever the cause.
+func (d *pass) limitStaticWait(e *entry) {
+	for _, need := range e.pod.Unmet() {
+		if f := d.store.Facts(e.pod, need.Resource); !f.Impatient() || f.Down || f.Failure != nil ||
+			d.before(e.since.Add(policy.StaticPodPatience)) || d.before(d.store.Plugin(need.Resource).Since().Add(policy.StaticPodPatience)) {
+			continue
+		}
+		e.pod.Failures[need.Resource] = &record.Failure{Cause: record.Outage, Err: fmt.Errorf("resource plugin %q did not allocate within %v", need.Resource, policy.StaticPodPatience)}
+		d.store.Changed(e.pod)
+	}
+}
+
+func (d *pass) dispatch(e *entry) {
+	p, plan := e.pod, d.plan(e)
+	anyPlugin := func(is func(*store.Plugin) bool) bool { return slices.ContainsFunc(plan.Plugins, is) }
+	switch {
+	case len(plan.Plugins) == 0:
+	case e.resize == nil && d.before(p.Retry.Until):
+	case !p.Reached(record.Started) && anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil }):
+		e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
+	case anyPlugin(func(pl *store.Plugin) bool { return d.reserved.Has(pl) || !d.ready(pl, p) }):
+		if e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) }); e.startsSoon {
+			d.reserved.Insert(plan.Plugins...)
+		}
+	default:
+		q, r := d.Queue, e.resize
+		e.unansweredAt = 0
+		q.attempts[p.UID] = q.runner.Start(plan, func(outcome attempt.Outcome) { q.finish(plan, r, outcome) })
+	}
+}
+
+// plan returns a pod's next attempt, which has no plugins if the pod must wait or has failed.
+func (d *pass) plan(e *entry) attempt.Plan {
+	p, postponed := e.pod, false
+	plan, wanted := attempt.Plan{Pod: p, Admission: d.admissions[p.UID]}, p.Unmet()
+	if e.resize != nil {
+		plan.Resized, wanted = e.resize.spec, e.resize.needs
+	}
+	for _, need := range wanted {
+		pl, facts := d.store.Plugin(need.Resource), d.store.Facts(p, need.Resource)
+		if e.resize != nil && facts.Down {
+			d.endResize(e, facts.Why())
+			d.store.Changed(p)
+			return attempt.Plan{}
+		}
+		switch facts.Action(e.resize == nil && !facts.Down && d.stuck(pl, p)) {
+		case policy.Fail:
+			d.fail(e, &policy.Rejection{Reason: policy.ReasonUnavailable, Message: facts.Why().Error()})
+			d.before(e.throttled.Until)
+			return attempt.Plan{}
+		case policy.Postpone:
+			postponed = true
+			if facts.Registering {
+				d.before(d.store.GraceEnds())
+			}
+		case policy.Ask:
+			if !slices.Contains(plan.Plugins, pl) {
+				plan.Plugins = append(plan.Plugins, pl)
+			}
+		case policy.Skip:
+		}
+	}
+	if postponed {
+		return attempt.Plan{}
+	}
+	plan.Needs = slices.DeleteFunc(slices.Clone(wanted), func(need request.Need) bool { return !slices.Contains(plan.Plugins, d.store.Plugin(need.Resource)) })
+	return plan
+}
+
+// ready reports whether a pod's attempt can start at a plugin now.
+func (d *pass) ready(pl *store.Plugin, p *record.Pod) bool {
+	// The first report shows what the plugin has lost.
+	if pl.Phase() != store.Ready || p.Hold(pl.Name).Ending() || !d.runner.TurnFree(pl) {
+		return false
+	}
+	// A release makes room, which is worth a short wait.
+	for other := range d.store.Pods() {
+		if h := other.Hold(pl.Name); h.Ending() && h.Retry.Failures == 0 && !other.InAttempt() {
+			return pl.Endpoint().Slow(endpoint.MethodRemovePod)
+		}
+	}
+	return true
+}
+
+// stuck reports whether a plugin may not be ready for a pod for a long time.
+func (d *pass) stuck(pl *store.Plugin, p *record.Pod) bool {
+	if h := p.Hold(pl.Name); h.Ending() && (h.Retry.Failures > 0 || pl.Endpoint().Slow(endpoint.MethodRemovePod)) {
+		return true
+	}
+	return pl.Slow() && (pl.Phase() != store.Ready || !d.runner.TurnFree(pl))
+}

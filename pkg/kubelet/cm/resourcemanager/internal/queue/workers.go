@@ -1,0 +1,46 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+)
+
+// ErrNotAdmitted is for a pod that was released while the kubelet still worked on it.
+var ErrNotAdmitted = errors.New("the pod's resources have been released")
+
+// workers spares the kubelet's pod workers their backoff.
+type workers struct {
+	// blocked holds the containers that each pod's worker could not start.
+	blocked map[types.UID]sets.Set[string]
+	toSync  sets.Set[types.UID]
+	wanted  monitor.Signal
+}
+
+func (w *workers) wake(uid types.UID) {
+	delete(w.blocked, uid)
+	w.toSync.Insert(uid)
+	w.wanted.Send()
+}
+
+// MayStart returns a container's pod if the container may start. Otherwise it
+// says why not, and the pod's worker is woken when that changes.
+func (q *Queue) MayStart(uid types.UID, container string) (*record.Pod, error) {
+	p := q.store.Pod(uid)
+	if p.Spec() == nil {
+		return nil, ErrNotAdmitted
+	}
+	p.UsedAt = q.mon.Tick()
+	q.explain(p)
+	if err := policy.Obstacle(p, container, q.store.Facts); err != nil {
+		q.workers.blocked[uid] = sets.New(container).Union(q.workers.blocked[uid])
+		return nil, fmt.Errorf("waiting for a grant: %w", err)
+	}
+	return p, nil
+}

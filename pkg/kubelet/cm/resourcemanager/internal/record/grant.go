@@ -1,0 +1,157 @@
+package record
+
+import (
+	"iter"
+	"maps"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+)
+
+// Slot is one container's place with one plugin.
+type Slot struct {
+	Container, Resource string
+}
+
+// SlotOf returns the slot whose grant meets a need.
+func SlotOf(need request.Need) Slot { return Slot{need.Container.Name, need.Resource} }
+
+// GrantPhase is how far a grant can be relied on.
+type GrantPhase int
+
+const (
+	// Saving is a plugin's answer that is not on disk yet. No container starts on it.
+	Saving GrantPhase = iota
+	// Granted is in force.
+	Granted
+	// Restored is read from the checkpoint, which may lag behind a running
+	// container. It serves new containers, and is not forced on running ones.
+	Restored
+	// Unconfirmed is what the plugin may no longer hold: after a reboot, a loss of
+	// its state, or a resize that began. No container starts on it.
+	Unconfirmed
+)
+
+// Grant is what one plugin has given one container. Its maps are replaced, never changed.
+type Grant struct {
+	// Request is the quantity that the plugin was last asked for, and Hint what it was told.
+	Request float64
+	Hint    numa.Hint
+	// Entries and Placements are keyed by the names in the plugin's replies.
+	Entries    map[string]state.Entry
+	Placements map[string]state.Placement
+	// PlacementsStale means that a polled plugin must be asked where the grant is.
+	PlacementsStale bool
+	// GrantedAt, a tick, and Revision place the Allocate reply among the plugin's reports.
+	GrantedAt, Revision uint64
+	// Omissions spaces out the requests to a plugin that keeps forgetting the grant.
+	Omissions Backoff
+
+	phase GrantPhase
+}
+
+// Phase returns the grant's phase.
+func (g *Grant) Phase() GrantPhase { return g.phase }
+
+// Usable reports whether a container can start on a grant, which may be nil.
+func (g *Grant) Usable() bool { return g != nil && (g.phase == Granted || g.phase == Restored) }
+
+// Enforced reports whether a running container is kept at the grant's values.
+func (g *Grant) Enforced() bool { return g.phase == Granted }
+
+// Saved takes a Saving grant to Granted.
+func (g *Grant) Saved() {
+	if g.phase == Saving {
+		g.phase = Granted
+	}
+}
+
+// Confirm takes a Restored grant to Granted once its plugin has listed it, and reports whether it did.
+func (g *Grant) Confirm() bool {
+	restored := g.phase == Restored
+	if restored {
+		g.phase = Granted
+	}
+	return restored
+}
+
+// Unconfirm notes that the plugin may now hold this quantity, or nothing. It reports whether that is news.
+func (g *Grant) Unconfirm(quantity float64) bool {
+	news := g.phase != Unconfirmed || g.Request != quantity
+	g.phase, g.Request = Unconfirmed, quantity
+	return news
+}
+
+// Revert undoes an Unconfirm that no call to the plugin followed, and reports whether there was one.
+func (g *Grant) Revert(before Grant) bool {
+	changed := g.phase == Unconfirmed && (before.phase != Unconfirmed || g.Request != before.Request)
+	if changed {
+		g.phase, g.Request = before.phase, before.Request
+	}
+	return changed
+}
+
+// Values returns the grant's cgroup values.
+func (g *Grant) Values() cgroup.Values {
+	values := cgroup.Values{}
+	for _, entry := range g.Entries {
+		if entry.Value != "" {
+			values[entry.Property] = entry.Value
+		}
+	}
+	return values
+}
+
+// Grant returns a slot's grant, or nil.
+func (p *Pod) Grant(s Slot) *Grant { return p.grants[s] }
+
+// Grants yields all of the pod's grants.
+func (p *Pod) Grants() iter.Seq2[Slot, *Grant] { return maps.All(p.grants) }
+
+// HasGrantFrom reports whether any container has a grant of a resource.
+func (p *Pod) HasGrantFrom(resource string) bool {
+	for s := range p.grants {
+		if s.Resource == resource {
+			return true
+		}
+	}
+	return false
+}
+
+// Replace puts new grants and their containers' affinity in the record. The
+// function that it returns brings back the old ones, unless they were released since.
+func (p *Pod) Replace(grants map[Slot]*Grant, affinity map[string]numa.Hint) (undo func()) {
+	oldGrants, oldAffinity := maps.Clone(p.grants), maps.Clone(p.Affinity)
+	for s, g := range grants {
+		p.grants[s] = g
+		if hint, found := affinity[s.Container]; found {
+			p.Affinity[s.Container] = hint
+		}
+	}
+	return func() {
+		maps.DeleteFunc(oldGrants, func(s Slot, _ *Grant) bool { return p.grants[s] == nil })
+		p.grants, p.Affinity = oldGrants, oldAffinity
+	}
+}
+
+// AnyGrant includes every grant in Values.
+func AnyGrant(*Grant) bool { return true }
+
+// Values returns a container's cgroup values, from the grants that include accepts. The record may be nil.
+func (p *Pod) Values(container string, include func(*Grant) bool) cgroup.Values {
+	if p == nil {
+		return nil
+	}
+	if p.IsEphemeral(container) {
+		return p.Values(request.MainContainer(p.spec), include).Select(cgroup.IsCpuset)
+	}
+	values := cgroup.Values{}
+	for s, g := range p.grants {
+		if s.Container == container && include(g) {
+			maps.Copy(values, g.Values())
+		}
+	}
+	return values
+}

@@ -1,0 +1,159 @@
+// Package sweep compares the manager's records with the runtime's containers and
+// the kubelet's active pods. A Sweeper's methods take the lock themselves.
+package sweep
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/klog/v2"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/queue"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+)
+
+// The labels with which the kubelet marks its CRI objects.
+const (
+	PodUIDLabel        = "io.kubernetes.pod.uid"
+	ContainerNameLabel = "io.kubernetes.container.name"
+)
+
+// Runtime is the part of the kubelet's CRI client that a Sweeper uses.
+type Runtime interface {
+	ListPodSandbox(ctx context.Context, filter *runtimeapi.PodSandboxFilter) ([]*runtimeapi.PodSandbox, error)
+	ListContainers(ctx context.Context, filter *runtimeapi.ContainerFilter) ([]*runtimeapi.Container, error)
+}
+
+// Sweeper finds pods that the manager was not told about: those that came before it, and those that have left.
+type Sweeper struct {
+	Monitor  *monitor.Monitor
+	Store    *store.Store
+	Queue    *queue.Queue
+	Enforcer *enforcer.Enforcer
+
+	Runtime      Runtime
+	ActivePods   func() []*v1.Pod
+	SourcesReady func() bool
+}
+
+// FindExisting learns from the runtime, once, which pods predate this kubelet process.
+func (s *Sweeper) FindExisting(ctx context.Context) {
+	s.Monitor.Lock()
+	defer s.Monitor.Unlock()
+	if s.Store.RuntimeListed {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, endpoint.CallTimeout)
+	defer cancel()
+	var (
+		sandboxes  []*runtimeapi.PodSandbox
+		containers []*runtimeapi.Container
+		err        error
+	)
+	s.Monitor.Unlocked(func() {
+		if sandboxes, err = s.Runtime.ListPodSandbox(ctx, nil); err == nil {
+			containers, err = s.Runtime.ListContainers(ctx, nil)
+		}
+	})
+	if err != nil {
+		klog.FromContext(ctx).Error(err, "Cannot list the runtime's pods; until that works, no pod is failed or released")
+		return
+	}
+	for _, sandbox := range sandboxes {
+		s.found(sandbox.Labels, record.Readmitted)
+	}
+	slices.SortFunc(containers, func(a, b *runtimeapi.Container) int { return cmp.Compare(b.CreatedAt, a.CreatedAt) })
+	for _, container := range containers {
+		if p, name := s.found(container.Labels, record.Started), container.Labels[ContainerNameLabel]; p != nil && isLive(container) {
+			p.Create(name)
+			s.Enforcer.Found(enforcer.Key{Pod: p.UID, Container: name}, container.Id)
+		}
+	}
+	s.Store.RuntimeListed = true
+	for p := range s.Store.Pods() {
+		s.Store.Changed(p)
+	}
+	s.Monitor.Progress()
+}
+
+// found returns the pod of a CRI object, or nil if that is not the kubelet's.
+func (s *Sweeper) found(labels map[string]string, progress record.Progress) *record.Pod {
+	if labels[PodUIDLabel] == "" {
+		return nil
+	}
+	p := s.Store.Find(types.UID(labels[PodUIDLabel]))
+	p.Find()
+	p.Advance(progress)
+	return p
+}
+
+func isLive(container *runtimeapi.Container) bool {
+	return container.State != runtimeapi.ContainerState_CONTAINER_EXITED
+}
+
+// ReleaseDeleted ends the pods that are gone. It takes the word of both the pod
+// sources and the runtime, because active pods are incomplete at first, and
+// leave out force-deleted pods that still run.
+func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
+	if !s.SourcesReady() {
+		return
+	}
+	s.Monitor.Lock()
+	defer s.Monitor.Unlock()
+	defer s.Monitor.Progress()
+	began, active := s.Monitor.Tick(), sets.New[types.UID]()
+	s.Monitor.Unlocked(func() {
+		for _, spec := range s.ActivePods() {
+			active.Insert(spec.UID)
+		}
+	})
+	if !s.Store.SourcesReady {
+		s.Store.SourcesReady = true
+		s.Queue.RetryNow()
+	}
+	s.Queue.PruneRejections(active, began)
+	var deleted []*record.Pod
+	for p := range s.Store.Pods() {
+		if p.UsedAt < began {
+			p.SetActive(active.Has(p.UID))
+		}
+		if p.Phase() == record.Deleted {
+			deleted = append(deleted, p)
+		}
+	}
+	if len(deleted) == 0 || !s.Store.RuntimeListed {
+		return
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, endpoint.CallTimeout)
+	defer cancel()
+	var (
+		containers []*runtimeapi.Container
+		err        error
+	)
+	s.Monitor.Unlocked(func() { containers, err = s.Runtime.ListContainers(ctx, nil) })
+	if err != nil {
+		klog.FromContext(s.Monitor.Context()).Error(err, "Cannot list containers, so deleted pods keep their resources for now")
+		return
+	}
+	live := sets.New[types.UID]()
+	for _, container := range containers {
+		if isLive(container) {
+			live.Insert(types.UID(container.Labels[PodUIDLabel]))
+		}
+	}
+	for _, p := range deleted {
+		if p.Phase() == record.Deleted && p.UsedAt < began && !live.Has(p.UID) {
+			s.Store.End(p)
+		}
+	}
+}
