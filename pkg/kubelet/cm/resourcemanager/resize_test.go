@@ -3,6 +3,7 @@ package resourcemanager
 import (
 	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -129,5 +130,31 @@ func TestSlowResizeIsRetriedEarlyOnce(t *testing.T) {
 		assert.Equal(t, 1, retriesAfterSlowResize(3), "a plugin that stays slow must be left to the kubelet's own timer")
 		require.NoError(t, n.resize("a", 3))
 		assert.Equal(t, 2, retriesAfterSlowResize(4), "the next resize gets its own early retry")
+	})
+}
+
+func TestResizeOfASidecarTellsTheMainContainerThePodsTotal(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		spec := newPod("a", "cpu=1")
+		spec.Spec.Containers = slices.Insert(spec.Spec.Containers, 0, newContainer("sidecar", "cpu=1"))
+		spec.Annotations[pluginapi.AnnotationMainContainer] = mainContainer
+		n.run(spec)
+		require.NoError(t, n.resize("a", 2))
+		cpus.on(endpoint.MethodHints, func(ctx context.Context, c call) error {
+			if c.request.ResourceRequests[cpu] == 3 {
+				return refuse(ctx, c)
+			}
+			return nil
+		})
+		require.Error(t, n.resize("a", 3))
+
+		var calls []string
+		for _, c := range cpus.callsTo(endpoint.MethodAllocate) {
+			calls = append(calls, c.request.ContainerName+c.request.Annotations[pluginapi.AnnotationPodTotal]+c.request.Annotations[pluginapi.AnnotationResizing])
+		}
+		assert.Equal(t, []string{
+			`main{"cpu":"2"}`, `sidecar{"cpu":"2"}`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}true`, `main{"cpu":"4"}true`, `main{"cpu":"3"}true`,
+		}, calls)
 	})
 }

@@ -35,6 +35,9 @@ const (
 	AnnotationMainContainer = "kubernetes.io/main-container-name"
 	// AnnotationResizing is set to "true" by the kubelet in the requests of an in-place resize.
 	AnnotationResizing = "pod.kubernetes.io/inplace-update-resizing"
+	// AnnotationPodTotal is set by the kubelet in requests for cpu and memory under
+	// those names. It holds the whole pod's requests of both, as a ResourceList in JSON.
+	AnnotationPodTotal = "pod.kubernetes.io/pod-aggregated-requests"
 )
 
 // The values of AnnotationQoSLevel.

@@ -66,6 +66,8 @@ type Container struct {
 type Grant struct {
 	// Request is the quantity that the plugin was last asked for.
 	Request float64 `json:"request"`
+	// PodTotal is the pod's whole request, if the plugin was told it for this, the main container.
+	PodTotal float64 `json:"podTotal,omitempty"`
 	// Hint is what the plugin was told in Allocate.
 	Hint numa.Hint `json:"hint,omitzero"`
 	// Unconfirmed means that the plugin may no longer hold this, after a reboot,

@@ -80,12 +80,6 @@ func TestValuesBecomeCanonical(t *testing.T) {
 	}
 }
 
-func TestPropertyThatTheKubeletWrites(t *testing.T) {
-	static := &Checker{CPUs: checker.CPUs, Reserved: map[string]string{"CpusetCpus": "static CPU manager"}}
-	_, err := static.Entries(allocationOf(property("CpusetCpus", "1")))
-	assert.ErrorContains(t, err, "CpusetCpus is already set by the kubelet's static CPU manager")
-}
-
 func TestHintsKeepNoPreferenceApartFromNowhere(t *testing.T) {
 	hints := func(list *pluginapi.ListOfTopologyHints) ([]numa.Hint, error) {
 		wire, err := proto.Marshal(&pluginapi.ResourceHintsResponse{ResourceHints: []*pluginapi.ResourceHintsEntry{{Key: "cpu", Value: list}}})

@@ -26,8 +26,6 @@ const (
 type Checker struct {
 	CPUs  cpuset.CPUSet
 	Nodes numa.Mask
-	// Reserved names the kubelet component that already writes a property, by property.
-	Reserved map[string]string
 }
 
 func (c *Checker) machine() validation.Machine {

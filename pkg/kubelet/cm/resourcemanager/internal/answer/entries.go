@@ -1,10 +1,6 @@
 package answer
 
 import (
-	"fmt"
-	"maps"
-	"slices"
-
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -17,13 +13,8 @@ func (c *Checker) Entries(allocation *pluginapi.ResourceAllocation) (map[string]
 	}
 	infos := allocation.GetResourceAllocation()
 	entries := make(map[string]state.Entry, len(infos))
-	// Sorted, so that the same reply always gives the same error.
-	for _, name := range slices.Sorted(maps.Keys(infos)) {
-		entry := plainEntry(infos[name], values[name])
-		if writer := c.Reserved[entry.Property]; writer != "" && entry.Value != "" {
-			return nil, fmt.Errorf("%s: %s is already set by the kubelet's %s", name, entry.Property, writer)
-		}
-		entries[name] = entry
+	for name, info := range infos {
+		entries[name] = plainEntry(info, values[name])
 	}
 	return nilIfEmpty(entries), nil
 }

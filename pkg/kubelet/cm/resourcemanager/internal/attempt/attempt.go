@@ -136,7 +136,7 @@ func (a *Attempt) runStep(s step) {
 
 func (a *Attempt) request(need request.Need) request.Request {
 	before, found := a.before[record.SlotOf(need)]
-	return request.Request{Pod: a.spec, Need: need, Resizing: a.resizing() || found && before.Request != need.Quantity}
+	return request.Request{Pod: a.spec, Need: need, Resizing: a.resizing() || found && !before.Size.Matches(need.Size)}
 }
 
 func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool) {
@@ -166,7 +166,7 @@ func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, 
 	round.Started = a.started()
 	round.Regrant = !slices.ContainsFunc(s.needs, func(need request.Need) bool {
 		before, found := a.before[record.SlotOf(need)]
-		return !found || before.Request < need.Quantity
+		return !found || before.Size.Quantity < need.Quantity
 	})
 	chosen, err := a.topology.Align(round)
 	if len(hints) > 0 {
@@ -207,7 +207,7 @@ func (a *Attempt) allocate(pl *store.Plugin, need request.Need, chosen align.Ali
 		a.callFailed(pl, r, record.AllocateRefused, err)
 		return
 	}
-	g := &record.Grant{Request: need.Quantity, Hint: hint, Entries: entries, GrantedAt: a.mon.Tick(), Revision: allocation.Revision, Omissions: before.Omissions}
+	g := &record.Grant{Size: need.Size, Hint: hint, Entries: entries, GrantedAt: a.mon.Tick(), Revision: allocation.Revision, Omissions: before.Omissions}
 	if entries != nil {
 		g.Placements, g.PlacementsStale = before.Placements, true
 	}
@@ -256,8 +256,8 @@ func (a *Attempt) callFailed(pl *store.Plugin, r request.Request, refusal record
 		// would refuse the undo too, if that came as another resize.
 		s := record.SlotOf(r.Need)
 		for _, need := range a.pod.Needs() {
-			if g := a.pod.Grant(s); r.Resizing && record.SlotOf(need) == s && g != nil && g.Request != need.Quantity {
-				g.Unconfirm(need.Quantity)
+			if g := a.pod.Grant(s); r.Resizing && record.SlotOf(need) == s && g != nil && g.Size != need.Size {
+				g.Unconfirm(need.Size)
 				a.ask(pl, s)
 			}
 		}

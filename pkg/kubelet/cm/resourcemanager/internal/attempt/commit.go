@@ -33,9 +33,9 @@ func (a *Attempt) recordIntent() bool {
 		a.parties[pl].newHold = changed
 		for _, need := range request.Of(a.plan.Needs, pl.Name) {
 			if g := a.pod.Grant(record.SlotOf(need)); g != nil && a.resizing() {
-				changed = g.Unconfirm(need.Quantity) || changed
+				changed = g.Unconfirm(need.Size) || changed
 			} else if g != nil {
-				changed = g.Unconfirm(g.Request) || changed
+				changed = g.Unconfirm(g.Size) || changed
 			}
 		}
 		if changed {

@@ -13,7 +13,7 @@ func (n *Notifier) Aligned(p *record.Pod, container string, hints map[string][]n
 
 // Granted logs a grant that is on disk.
 func (n *Notifier) Granted(p *record.Pod, s record.Slot, g *record.Grant) {
-	n.Log(p).V(2).Info("Granted a resource", "containerName", s.Container, "resourceName", s.Resource, "request", g.Request, "numaNodes", g.Hint.Mask.String(), "cgroup", g.Values())
+	n.Log(p).V(2).Info("Granted a resource", "containerName", s.Container, "resourceName", s.Resource, "request", g.Size.Quantity, "numaNodes", g.Hint.Mask.String(), "cgroup", g.Values())
 }
 
 // Waits reports why a pod's containers are held back, once for each cause.

@@ -85,7 +85,7 @@ func (q *Queue) changedNeeds(p *record.Pod, spec *v1.Pod) []request.Need {
 	needs, _ := q.store.Rules().Needs(spec)
 	return slices.DeleteFunc(needs, func(need request.Need) bool {
 		s := record.SlotOf(need)
-		same := slices.ContainsFunc(p.Needs(), func(old request.Need) bool { return record.SlotOf(old) == s && old.Quantity == need.Quantity })
+		same := slices.ContainsFunc(p.Needs(), func(old request.Need) bool { return record.SlotOf(old) == s && old.Size == need.Size })
 		asking := slices.ContainsFunc(p.Asking(), func(old request.Need) bool { return record.SlotOf(old) == s })
 		// With nothing granted and nothing at stake, the queue asks for the new size in its own time.
 		queued := p.Grant(s) == nil && !asking && (!p.Reached(record.Started) || q.store.Facts(p, need.Resource).Treatment.Optional())

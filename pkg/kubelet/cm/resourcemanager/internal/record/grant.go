@@ -36,9 +36,9 @@ const (
 
 // Grant is what one plugin has given one container. Its maps are replaced, never changed.
 type Grant struct {
-	// Request is the quantity that the plugin was last asked for, and Hint what it was told.
-	Request float64
-	Hint    numa.Hint
+	// Size is what the plugin was last asked for, and Hint what it was told.
+	Size request.Size
+	Hint numa.Hint
 	// Entries and Placements are keyed by the names in the plugin's replies.
 	Entries    map[string]state.Entry
 	Placements map[string]state.Placement
@@ -77,18 +77,18 @@ func (g *Grant) Confirm() bool {
 	return restored
 }
 
-// Unconfirm notes that the plugin may now hold this quantity, or nothing. It reports whether that is news.
-func (g *Grant) Unconfirm(quantity float64) bool {
-	news := g.phase != Unconfirmed || g.Request != quantity
-	g.phase, g.Request = Unconfirmed, quantity
+// Unconfirm notes that the plugin may now hold this size, or nothing. It reports whether that is news.
+func (g *Grant) Unconfirm(size request.Size) bool {
+	news := g.phase != Unconfirmed || g.Size != size
+	g.phase, g.Size = Unconfirmed, size
 	return news
 }
 
 // Revert undoes an Unconfirm that no call to the plugin followed, and reports whether there was one.
 func (g *Grant) Revert(before Grant) bool {
-	changed := g.phase == Unconfirmed && (before.phase != Unconfirmed || g.Request != before.Request)
+	changed := g.phase == Unconfirmed && (before.phase != Unconfirmed || g.Size != before.Size)
 	if changed {
-		g.phase, g.Request = before.phase, before.Request
+		g.phase, g.Size = before.phase, before.Size
 	}
 	return changed
 }

@@ -86,8 +86,8 @@ func TestGrantPhases(t *testing.T) {
 	}{
 		"Saved":     {(*Grant).Saved, [...]GrantPhase{Granted, Granted, Restored, Unconfirmed}},
 		"Confirm":   {func(g *Grant) { g.Confirm() }, [...]GrantPhase{Saving, Granted, Granted, Unconfirmed}},
-		"Unconfirm": {func(g *Grant) { g.Unconfirm(2) }, [...]GrantPhase{Unconfirmed, Unconfirmed, Unconfirmed, Unconfirmed}},
-		"Revert":    {func(g *Grant) { before := *g; g.Unconfirm(2); g.Revert(before) }, [...]GrantPhase{Saving, Granted, Restored, Unconfirmed}},
+		"Unconfirm": {func(g *Grant) { g.Unconfirm(request.Size{Quantity: 2}) }, [...]GrantPhase{Unconfirmed, Unconfirmed, Unconfirmed, Unconfirmed}},
+		"Revert":    {func(g *Grant) { before := *g; g.Unconfirm(request.Size{Quantity: 2}); g.Revert(before) }, [...]GrantPhase{Saving, Granted, Restored, Unconfirmed}},
 	} {
 		for from, want := range tc.to {
 			g := &Grant{phase: GrantPhase(from)}

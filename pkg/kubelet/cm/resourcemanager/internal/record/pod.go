@@ -206,7 +206,7 @@ func (p *Pod) AttemptAbandoned() bool { return p.attempt != nil && p.attempt.aba
 func (p *Pod) Unmet() []request.Need {
 	var unmet []request.Need
 	for _, need := range p.needs {
-		if g := p.grants[SlotOf(need)]; (!g.Usable() || g.Request != need.Quantity) && p.StillNeeds(need) {
+		if g := p.grants[SlotOf(need)]; (!g.Usable() || !g.Size.Matches(need.Size)) && p.StillNeeds(need) {
 			unmet = append(unmet, need)
 		}
 	}

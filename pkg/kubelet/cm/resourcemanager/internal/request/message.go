@@ -1,9 +1,11 @@
 package request
 
 import (
+	"encoding/json"
 	"maps"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
 	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
@@ -15,7 +17,7 @@ import (
 type Request struct {
 	Pod  *v1.Pod
 	Need Need
-	// Resizing says that the plugin was last asked for a different quantity.
+	// Resizing says that the plugin was last asked for a different size.
 	Resizing bool
 	// PodScope says that Need is the pod's Total.
 	PodScope bool
@@ -23,13 +25,6 @@ type Request struct {
 
 // HintsMessage returns the request as sent in GetTopologyHints.
 func (r Request) HintsMessage() *pluginapi.ResourceRequest {
-	annotations := map[string]string{}
-	maps.Copy(annotations, r.Pod.Annotations)
-	// This one is the kubelet's word, whatever the pod's author wrote.
-	delete(annotations, pluginapi.AnnotationResizing)
-	if r.Resizing {
-		annotations[pluginapi.AnnotationResizing] = "true"
-	}
 	return &pluginapi.ResourceRequest{
 		PodUid:           string(r.Pod.UID),
 		PodNamespace:     r.Pod.Namespace,
@@ -42,9 +37,28 @@ func (r Request) HintsMessage() *pluginapi.ResourceRequest {
 		ResourceName:     r.Need.Name,
 		ResourceRequests: map[string]float64{r.Need.Name: r.Need.Quantity},
 		Labels:           r.Pod.Labels,
-		Annotations:      annotations,
+		Annotations:      r.annotations(),
 		NativeQosClass:   string(v1qos.GetPodQOS(r.Pod)),
 	}
+}
+
+func (r Request) annotations() map[string]string {
+	annotations := map[string]string{}
+	maps.Copy(annotations, r.Pod.Annotations)
+	// These are the kubelet's word, whatever the pod's author wrote.
+	delete(annotations, pluginapi.AnnotationResizing)
+	delete(annotations, pluginapi.AnnotationPodTotal)
+	if r.Resizing {
+		annotations[pluginapi.AnnotationResizing] = "true"
+	}
+	if r.Need.toldPodTotal() {
+		totals := podTotals(r.Pod)
+		maps.DeleteFunc(totals, func(name v1.ResourceName, _ resource.Quantity) bool { return !isCPUOrMemory(string(name)) })
+		// Every quantity has a text form.
+		encoded, _ := json.Marshal(totals)
+		annotations[pluginapi.AnnotationPodTotal] = string(encoded)
+	}
+	return annotations
 }
 
 // AllocateMessage returns the request as sent in Allocate. It always has a

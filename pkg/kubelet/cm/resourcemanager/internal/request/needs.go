@@ -30,9 +30,28 @@ type Need struct {
 	Container Container
 	// Resource is the plugin's name, and Name the one that the container used.
 	Resource, Name string
-	Quantity       float64
+	Size
 	// Requested is false if the plugin only sees the container by asking for all of them.
 	Requested bool
+}
+
+// Size is the part of a need that a resize can change.
+type Size struct {
+	Quantity float64
+	// PodTotal is set for a main container whose plugin is told the pod's total.
+	// Katalyst books it there, so that container is asked again when a sidecar is resized.
+	PodTotal float64
+}
+
+// Matches reports whether a grant of this size is for another. Grants from before
+// the total was sent have none.
+func (s Size) Matches(other Size) bool {
+	return s.Quantity == other.Quantity && (s.PodTotal == 0 || s.PodTotal == other.PodTotal)
+}
+
+// toldPodTotal is false under a mapped name, for which Katalyst refuses a request that has the total.
+func (n Need) toldPodTotal() bool {
+	return n.Requested && n.Name == n.Resource && isCPUOrMemory(n.Name)
 }
 
 // Rules say which requests go to which plugins.
@@ -114,7 +133,11 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 				if len(names) > 1 {
 					conflict = fmt.Errorf("container %q requests both %s and %s, which are the same resource on this node", container.Name, names[0], names[1])
 				}
-				needs = append(needs, Need{Container: container, Resource: owned, Name: string(names[0]), Quantity: amount(names[0], container.requests[names[0]]), Requested: true})
+				need := Need{Container: container, Resource: owned, Name: string(names[0]), Size: Size{Quantity: amount(names[0], container.requests[names[0]])}, Requested: true}
+				if container.Type == pluginapi.ContainerType_MAIN && need.toldPodTotal() {
+					need.PodTotal = amount(names[0], podTotals(pod)[names[0]])
+				}
+				needs = append(needs, need)
 			case r.Owned[owned]:
 				needs = append(needs, Need{Container: container, Resource: owned, Name: owned})
 			}
@@ -153,9 +176,18 @@ func Total(pod *v1.Pod, needs []Need) Need {
 	total.Container = containers[slices.IndexFunc(containers, func(c Container) bool { return c.Type == pluginapi.ContainerType_MAIN })]
 	if total.Requested {
 		name := v1.ResourceName(total.Name)
-		total.Quantity = amount(name, resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})[name])
+		total.Quantity = amount(name, podTotals(pod)[name])
 	}
 	return total
+}
+
+// podTotals returns what the scheduler counts for a pod, less the overhead, which runs outside its containers.
+func podTotals(pod *v1.Pod) v1.ResourceList {
+	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{ExcludeOverhead: true})
+}
+
+func isCPUOrMemory(resource string) bool {
+	return resource == string(v1.ResourceCPU) || resource == string(v1.ResourceMemory)
 }
 
 func amount(name v1.ResourceName, quantity resource.Quantity) float64 {
@@ -167,8 +199,7 @@ func amount(name v1.ResourceName, quantity resource.Quantity) float64 {
 
 // leftAlone reports whether a pod's request for a resource is not a plugin's business.
 func leftAlone(pod *v1.Pod, resource string) bool {
-	return (resource == string(v1.ResourceCPU) || resource == string(v1.ResourceMemory)) &&
-		IsDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
+	return isCPUOrMemory(resource) && IsDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
 }
 
 // IsDaemonSetPod reports whether a DaemonSet owns a pod.

@@ -70,6 +70,42 @@ func TestNeeds(t *testing.T) {
 	}
 }
 
+func TestPodTotal(t *testing.T) {
+	const reclaimed = "example.com/reclaimed"
+	with := func(pod *v1.Pod, edit func(*v1.PodSpec)) *v1.Pod { edit(&pod.Spec); return pod }
+	initContainer := func(restart *v1.ContainerRestartPolicy, list v1.ResourceList) func(*v1.PodSpec) {
+		return func(spec *v1.PodSpec) {
+			spec.InitContainers = []v1.Container{{Name: "init", RestartPolicy: restart, Resources: v1.ResourceRequirements{Requests: list}}}
+		}
+	}
+	always := v1.ContainerRestartPolicyAlways
+	rules := Rules{NamesMap: map[string]string{reclaimed: "memory"}, Owned: map[string]bool{"cpu": false, "memory": false, "example.com/nic": false}}
+
+	for name, tc := range map[string]struct {
+		pod *v1.Pod
+		// want holds the annotation in the requests under each name.
+		want map[string]string
+	}{
+		"sidecar": {
+			podWith(requests("cpu", "2", "memory", "128Mi"), requests("cpu", "1", "memory", "64Mi", "example.com/nic", "1")),
+			map[string]string{"cpu": `{"cpu":"3","memory":"192Mi"}`, "memory": `{"cpu":"3","memory":"192Mi"}`},
+		},
+		"restartable init container": {with(podWith(requests("cpu", "2")), initContainer(&always, requests("cpu", "100m"))), map[string]string{"cpu": `{"cpu":"2100m"}`}},
+		"larger init container":      {with(podWith(requests("cpu", "2")), initContainer(nil, requests("cpu", "3"))), map[string]string{"cpu": `{"cpu":"3"}`}},
+		"overhead":                   {with(podWith(requests("cpu", "2")), func(s *v1.PodSpec) { s.Overhead = requests("cpu", "1") }), map[string]string{"cpu": `{"cpu":"2"}`}},
+		"pod level":                  {with(podWith(nil), func(s *v1.PodSpec) { s.Resources = &v1.ResourceRequirements{Requests: requests("cpu", "2")} }), map[string]string{"cpu": `{"cpu":"2"}`}},
+		"mapped name":                {podWith(requests("cpu", "1", reclaimed, "1Gi")), map[string]string{"cpu": `{"cpu":"1"}`}},
+	} {
+		tc.pod.Annotations[pluginapi.AnnotationPodTotal] = `{"cpu":"1m"}`
+		needs, err := rules.Needs(tc.pod)
+		require.NoError(t, err)
+		require.NotEmpty(t, needs)
+		for _, need := range needs {
+			assert.Equal(t, tc.want[need.Name], Request{Pod: tc.pod, Need: need}.HintsMessage().Annotations[pluginapi.AnnotationPodTotal], "%s: %s", name, need.Name)
+		}
+	}
+}
+
 func TestPodCannotClaimToBeResizing(t *testing.T) {
 	pod := podWith(nil)
 	pod.Annotations[pluginapi.AnnotationResizing] = "true"

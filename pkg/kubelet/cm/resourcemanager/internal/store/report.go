@@ -69,7 +69,7 @@ func (s *Store) ApplyReport(pl *Plugin, p *record.Pod) {
 // forgotten has a plugin asked again about a container that it no longer lists.
 func (s *Store) forgotten(pl *Plugin, p *record.Pod, slot record.Slot) {
 	g := p.Grant(slot)
-	g.Unconfirm(g.Request)
+	g.Unconfirm(g.Size)
 	s.checkpoint.Changed()
 	if g.Omissions.Fail(time.Now()); g.Omissions.Failures == 1 {
 		p.Retry.Until, pl.restoringSince = time.Time{}, time.Now()

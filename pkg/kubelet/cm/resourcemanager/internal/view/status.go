@@ -54,7 +54,7 @@ func resourceStatus(pl *store.Plugin, failurePolicy policy.FailurePolicy, endpoi
 func podStatus(s *store.Store, p *record.Pod) *podresourcesapi.PodStatus {
 	allocations := map[record.Slot]*podresourcesapi.AllocationStatus{}
 	for slot, g := range p.Grants() {
-		allocation := &podresourcesapi.AllocationStatus{Resource: slot.Resource, Request: g.Request, Cgroup: g.Values()}
+		allocation := &podresourcesapi.AllocationStatus{Resource: slot.Resource, Request: g.Size.Quantity, Cgroup: g.Values()}
 		for _, node := range g.Hint.Mask.Nodes() {
 			allocation.NumaNodes = append(allocation.NumaNodes, uint32(node))
 		}
