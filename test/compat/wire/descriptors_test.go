@@ -2,7 +2,6 @@ package wire
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 
@@ -27,12 +26,6 @@ var (
 		"AllocatableResourcesResponse": "AllocatableExtension",
 	}
 )
-
-// unsupported reports whether a message or method is for associated devices, which we don't have.
-func unsupported(d protoreflect.Descriptor) bool {
-	name := string(d.Name())
-	return strings.Contains(name, "AssociatedDevice") || slices.Contains([]string{"DeviceRequest", "TopologyInfo", "NUMANode"}, name)
-}
 
 // describe renders a field's name, number and encoding. A list of key-value
 // entries is rendered as the map that it is on the wire.
@@ -71,22 +64,15 @@ func describeMethods(file protoreflect.FileDescriptor) []string {
 	var methods []string
 	for _, service := range list(file.Services()) {
 		for _, m := range list(service.Methods()) {
-			if !unsupported(m) {
-				methods = append(methods, fmt.Sprintln(m.FullName(), m.Input().FullName(), m.Output().FullName(), m.IsStreamingClient(), m.IsStreamingServer()))
-			}
+			methods = append(methods, fmt.Sprintln(m.FullName(), m.Input().FullName(), m.Output().FullName(), m.IsStreamingClient(), m.IsStreamingServer()))
 		}
 	}
 	return methods
 }
 
-// pluginMessages lists the messages of Katalyst's plugin protocol that we support.
+// pluginMessages lists the messages of Katalyst's plugin protocol.
 func pluginMessages(t *testing.T, p peer) []protoreflect.MessageDescriptor {
-	var messages []protoreflect.MessageDescriptor
-	for _, message := range list(p.pluginFile(t).Messages()) {
-		if !unsupported(message) {
-			messages = append(messages, message)
-		}
-	}
+	messages := list(p.pluginFile(t).Messages())
 	require.NotEmpty(t, messages)
 	return messages
 }

@@ -102,18 +102,6 @@ func (m *Manager) Rejected(uid types.UID) *Rejection {
 	return m.queue.Rejected(uid)
 }
 
-// Resize gets a pod its new grants, or says why the resize must be deferred.
-// It must be the last step of the resize's admission. If it fails, the old
-// grants stay in force, and the queue undoes what plugins did.
-func (m *Manager) Resize(ctx context.Context, spec *v1.Pod) error {
-	ctx, cancel := context.WithTimeout(ctx, admissionBudget)
-	defer cancel()
-	m.sweeper.ReleaseDeleted(ctx)
-	m.mon.Lock()
-	defer m.mon.Unlock()
-	return m.queue.Resize(ctx, spec)
-}
-
 // Withdraw releases what was granted to a pod that an admit handler has rejected.
 func (m *Manager) Withdraw(uid types.UID) {
 	m.mon.Lock()

@@ -10,6 +10,7 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
@@ -25,6 +26,10 @@ type Config struct {
 	BootID    string
 	CPUs      cpuset.CPUSet
 	NUMANodes numa.Mask
+	// CPUNodes holds the NUMA node of each CPU.
+	CPUNodes map[int]int
+	// Devices is nil if there is no device manager.
+	Devices device.Manager
 	// CgroupMounts holds the mount point of each cgroup controller.
 	CgroupMounts map[string]string
 	// ReservedProperties names the kubelet component that writes an OCI property, by property.

@@ -23,13 +23,8 @@ import (
 func (m *Manager) Entries(spec *v1.Pod, container string) ([]state.Entry, error) {
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	if rejection := m.queue.Rejected(spec.UID); rejection != nil {
-		return nil, errors.New(rejection.Message)
-	}
-	if p := m.store.Pod(spec.UID); p.Spec() == nil {
-		// The kubelet skips admission for a static pod that returns while it is still terminating.
-		m.store.Admit(spec, record.Readmitted)
-		m.mon.Progress()
+	if err := m.ensureAdmitted(spec); err != nil {
+		return nil, err
 	}
 	if p := m.store.Pod(spec.UID); p.StartOver(container) {
 		m.store.Changed(p)
@@ -39,7 +34,24 @@ func (m *Manager) Entries(spec *v1.Pod, container string) ([]state.Entry, error)
 	if err != nil {
 		return nil, err
 	}
-	var entries []state.Entry
+	entries := m.entriesOf(p, container)
+	return entries, m.assignMissingDevices(p, container)
+}
+
+// ensureAdmitted fails for a pod that has been rejected, and gives any other a record.
+func (m *Manager) ensureAdmitted(spec *v1.Pod) error {
+	if rejection := m.queue.Rejected(spec.UID); rejection != nil {
+		return errors.New(rejection.Message)
+	}
+	if p := m.store.Pod(spec.UID); p.Spec() == nil {
+		// The kubelet skips admission for a static pod that returns while it is still terminating.
+		m.store.Admit(spec, record.Readmitted)
+		m.mon.Progress()
+	}
+	return nil
+}
+
+func (m *Manager) entriesOf(p *record.Pod, container string) (entries []state.Entry) {
 	for _, pl := range m.store.Plugins() {
 		if g := p.Grant(record.Slot{Container: container, Resource: pl.Name}); g.Usable() {
 			for _, name := range sortedKeys(g.Entries) {
@@ -47,7 +59,7 @@ func (m *Manager) Entries(spec *v1.Pod, container string) ([]state.Entry, error)
 			}
 		}
 	}
-	return entries, nil
+	return entries
 }
 
 // PreCreate puts the plugins' cgroup values in a container's configuration.

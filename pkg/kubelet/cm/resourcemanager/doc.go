@@ -13,6 +13,7 @@
 //	checkpointer  writes them to disk
 //	notify        records events, and logs decisions
 //	policy        decides who waits, who fails, and who starts without a grant
+//	offer         works out which devices a plugin may choose from
 //	record        names the phases of a pod, a grant and a hold
 //	monitor       holds the one lock
 //

@@ -3,6 +3,7 @@ package resourcemanager
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,7 +27,12 @@ import (
 type fakePod struct {
 	spec   *v1.Pod
 	failed *Rejection
-	wake   monitor.Signal
+	// desired is set while a resize is pending.
+	desired   *v1.Pod
+	resizeErr error
+	// sandbox holds the plugins' annotations on its sandbox, and is nil until it has one.
+	sandbox map[string]string
+	wake    monitor.Signal
 	// stopWorker ends the pod's worker and waits for it.
 	stopWorker func()
 }
@@ -69,6 +75,7 @@ func (n *node) specOf(p *fakePod) (spec *v1.Pod) {
 // topologyAdmit is the topology manager under the restricted policy, with
 // n.deviceHints standing for its other providers.
 func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
+	spec = n.m.WithoutAssociatedDevices(spec)
 	var affinity numa.Hint
 	for i, container := range slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers) {
 		if podScope := n.config.TopologyScope == align.ScopePod; n.config.TopologyPolicy != align.PolicyNone && (!podScope || i == 0) {
@@ -81,6 +88,11 @@ func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
 			var admit bool
 			if affinity, admit = n.config.Merge(hints); !admit {
 				return &Rejection{Reason: ReasonUnaligned, Message: "refused by the topology manager"}
+			}
+		}
+		if _, requested := container.Resources.Requests[gpu]; requested {
+			if err := n.gpus.Assign(n.ctx, spec, container.Name, gpu, nil); err != nil {
+				return &Rejection{Reason: "UnexpectedAdmissionError", Message: err.Error()}
 			}
 		}
 		n.m.Aligned(spec.UID, container.Name, affinity)
@@ -123,6 +135,13 @@ func (n *node) syncPod(m *Manager, p *fakePod) bool {
 		m.Release(spec.UID)
 		n.with(func() { p.failed = rejection })
 		return false
+	}
+	if !n.runtime.running(spec.UID) {
+		if m.PreSandbox(spec) != nil {
+			return true
+		}
+		annotations := m.SandboxAnnotations(spec.UID)
+		n.with(func() { p.sandbox = annotations })
 	}
 	containers := slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers)
 	for _, ephemeral := range spec.Spec.EphemeralContainers {
@@ -201,18 +220,52 @@ func (n *node) crash(uid types.UID) {
 	n.wait(0)
 }
 
-// resize changes the main container's CPU request, if the manager agrees.
+// resize changes the first container's CPU request, and returns the kubelet's first verdict.
 func (n *node) resize(uid types.UID, cpus int64) error {
 	var p *fakePod
-	n.with(func() { p = n.pods[uid] })
-	spec := n.specOf(p).DeepCopy()
-	spec.Spec.Containers[0].Resources.Requests[cpu] = *apiresource.NewQuantity(cpus, apiresource.DecimalSI)
-	err := n.m.Resize(n.ctx, spec)
-	if err == nil {
-		n.with(func() { p.spec = spec })
+	n.with(func() {
+		p = n.pods[uid]
+		p.desired = p.spec.DeepCopy()
+		p.desired.Spec.Containers[0].Resources.Requests[cpu] = *apiresource.NewQuantity(cpus, apiresource.DecimalSI)
+	})
+	defer n.wait(0)
+	return n.admitResize(n.ctx, n.m, p)
+}
+
+// cancelResize takes a pending resize back, of which the kubelet tells no admit handler.
+func (n *node) cancelResize(uid types.UID) { n.with(func() { n.pods[uid].desired = nil }) }
+
+func (n *node) admitResize(ctx context.Context, m *Manager, p *fakePod) (err error) {
+	n.admitting <- struct{}{}
+	defer func() { <-n.admitting }()
+	var desired *v1.Pod
+	if n.with(func() { desired = p.desired }); desired == nil {
+		return nil
 	}
-	n.wait(0)
+	if err = m.CheckResizable(desired); err == nil {
+		err = m.Resize(ctx, desired)
+	}
+	n.with(func() {
+		if p.resizeErr = err; err == nil {
+			p.spec = desired
+		}
+		if p.desired == desired && (err == nil || errors.Is(err, ErrInfeasible)) {
+			p.desired = nil
+		}
+	})
 	return err
+}
+
+func (n *node) retryResizes(ctx context.Context, m *Manager) {
+	var pods []*fakePod
+	n.with(func() {
+		n.resizeRetries++
+		pods = slices.Collect(maps.Values(n.pods))
+	})
+	for _, p := range pods {
+		// The verdict is kept with the pod.
+		_ = n.admitResize(ctx, m, p)
+	}
 }
 
 func (n *node) syncPods(_ context.Context, uids []types.UID) {

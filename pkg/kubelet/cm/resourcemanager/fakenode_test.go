@@ -46,6 +46,9 @@ type node struct {
 	logger  logr.Logger
 	write   func(*state.File, *state.Checkpoint) (bool, error)
 	runtime *fakeRuntime
+	gpus    *fakeDevices
+	// admitting is full while the kubelet decides about a resize.
+	admitting chan struct{}
 	// m is nil while the kubelet is down.
 	m       *Manager
 	ctx     context.Context
@@ -103,14 +106,18 @@ func withPolicy(resource string, policy FailurePolicy) func(*Config) {
 
 func newNode(t require.TestingT, dir string) *node {
 	n := &node{
-		t: t, write: (*state.File).Save, runtime: &fakeRuntime{}, ctx: context.Background(),
+		t: t, write: (*state.File).Save, runtime: &fakeRuntime{}, ctx: context.Background(), admitting: make(chan struct{}, 1),
 		pods: map[types.UID]*fakePod{}, instances: map[string]*instance{}, deviceHints: map[types.UID][]numa.Hint{}, quotaLifted: map[types.UID]bool{},
 		wait: func(d time.Duration) { time.Sleep(d); synctest.Wait() },
 	}
+	n.gpus = newFakeDevices(n.activePods)
 	n.config = Config{
 		Dir: dir, Node: &v1.ObjectReference{Kind: "Node", Name: "node"}, Recorder: recorder{node: n},
-		BootID: "boot", CPUs: allUnits, NUMANodes: 0b11,
+		BootID: "boot", CPUs: allUnits, NUMANodes: 0b11, CPUNodes: map[int]int{}, Devices: n.gpus,
 		TopologyPolicy: "restricted", TopologyScope: "container", Merge: mergeRestricted,
+	}
+	for _, unit := range allUnits.List() {
+		n.config.CPUNodes[unit] = unit / unitsPerNode
 	}
 	return n
 }
@@ -153,7 +160,7 @@ func (n *node) startKubelet() {
 		ActivePods:   n.activePods,
 		SourcesReady: func() (ready bool) { n.with(func() { ready = n.sourcesReady }); return ready },
 		SyncPods:     n.syncPods,
-		RetryResizes: func(context.Context) { n.with(func() { n.resizeRetries++ }) },
+		RetryResizes: func(ctx context.Context) { n.retryResizes(ctx, m) },
 		SyncPodQuota: func(spec *v1.Pod) error {
 			lifted := m.LiftsQuota(spec.UID)
 			n.with(func() { n.quotaLifted[spec.UID] = lifted })

@@ -43,6 +43,7 @@ type call struct {
 	method  string
 	uid     types.UID
 	request *pluginapi.ResourceRequest
+	message any
 }
 
 // fakePlugin hands out numbered units: CPUs as a cpuset, anything else in an
@@ -55,6 +56,7 @@ type fakePlugin struct {
 
 	name    string
 	options state.Options
+	chooser
 
 	mu       sync.Mutex
 	held     map[endpoint.Key]cpuset.CPUSet
@@ -120,8 +122,11 @@ func delay(d time.Duration) func(context.Context, call) error {
 }
 
 func (f *fakePlugin) intercept(ctx context.Context, message any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
-	c := call{method: filepath.Base(info.FullMethod)}
+	c := call{method: filepath.Base(info.FullMethod), message: message}
 	c.request, _ = message.(*pluginapi.ResourceRequest)
+	if forDevice, ok := message.(*pluginapi.AssociatedDeviceRequest); ok {
+		c.request, c.uid = forDevice.ResourceRequest, types.UID(forDevice.ResourceRequest.PodUid)
+	}
 	if withUID, ok := message.(interface{ GetPodUid() string }); ok {
 		c.uid = types.UID(withUID.GetPodUid())
 	}
@@ -188,7 +193,7 @@ func keyOf(r *pluginapi.ResourceRequest) endpoint.Key {
 }
 
 func (f *fakePlugin) GetResourcePluginOptions(context.Context, *pluginapi.Empty) (*pluginapi.ResourcePluginOptions, error) {
-	return &pluginapi.ResourcePluginOptions{PreStartRequired: f.options.PreStart, WithTopologyAlignment: f.options.Hints, NeedReconcile: f.options.Reconcile}, nil
+	return &pluginapi.ResourcePluginOptions{PreStartRequired: f.options.PreStart, WithTopologyAlignment: f.options.Hints, NeedReconcile: f.options.Reconcile, AssociatedDevices: f.associated}, nil
 }
 
 func (f *fakePlugin) GetFeatures(context.Context, *extensionapi.GetFeaturesRequest) (*extensionapi.GetFeaturesResponse, error) {

@@ -74,12 +74,18 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 		Failed:    func(err error) { m.notifier.Node(v1.EventTypeWarning, notify.WriteFailed, err.Error()) },
 		Recovered: func() { m.queue.RetryNow(); m.mon.Progress() },
 	})
+	topology := align.Topology{
+		Nodes: config.NUMANodes, CPUNodes: config.CPUNodes,
+		Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge,
+	}
 	m.store = store.New(
-		store.Config{NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties, BootID: config.BootID, NUMANodes: config.NUMANodes},
+		store.Config{
+			NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties,
+			BootID: config.BootID, Topology: topology, HasDevices: config.Devices != nil,
+		},
 		store.Hooks{PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate, RetryNow: func() { m.queue.RetryNow() }},
 		m.mon, m.checkpoint, m.notifier, stored)
-	topology := align.Topology{Nodes: config.NUMANodes, Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge}
-	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, topology))
+	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, topology, config.Devices))
 	if recovery != nil {
 		m.removeDirectSockets()
 	}

@@ -76,9 +76,9 @@ func TestBrokenStreamIsMadeUpForAndReopened(t *testing.T) {
 
 		cpus.heal()
 		n.wait(period)
-		cpus.setProperty(pluginapi.PropertyCpusetCpus, "5")
+		cpus.setProperty(pluginapi.PropertyCpusetCpus, "2")
 		n.wait(0)
-		assert.Equal(t, "5", n.cpus("a"))
+		assert.Equal(t, "2", n.cpus("a"))
 	})
 }
 
@@ -163,9 +163,9 @@ func TestFailedUpdateIsRetriedOnTheNewestContainer(t *testing.T) {
 		n.crash("a")
 		n.runtime.with(func() { n.runtime.containers, n.runtime.updates = n.runtime.containers[1:], nil })
 		n.wait(time.Second)
-		cpus.setProperty(pluginapi.PropertyCpusetCpus, "4")
+		cpus.setProperty(pluginapi.PropertyCpusetCpus, "1")
 		n.wait(time.Second)
-		assert.Equal(t, "4", n.cpus("a"))
+		assert.Equal(t, "1", n.cpus("a"))
 		n.runtime.with(func() { assert.Equal(t, []string{"id2"}, n.runtime.updates) })
 	})
 }
@@ -174,12 +174,12 @@ func TestChangeDuringAStartIsNotLost(t *testing.T) {
 	scenario(t, nil, func(t *testing.T, n *node) {
 		cpus, _ := n.startPlugin(cpu, pushing)
 		n.onStart = func(*v1.Pod, *fakeContainer) {
-			cpus.setProperty(pluginapi.PropertyCpusetCpus, "6")
+			cpus.setProperty(pluginapi.PropertyCpusetCpus, "3")
 			time.Sleep(100 * time.Millisecond)
 			assert.Zero(t, n.runtime.updateCount(), "containerd would drop an update now")
 		}
 		n.run(newPod("a", "cpu=1"))
-		assert.Equal(t, "6", n.cpus("a"))
+		assert.Equal(t, "3", n.cpus("a"))
 	})
 }
 

@@ -84,18 +84,13 @@ func (m *Manager) Register(ctx context.Context, r *pluginapi.RegisterRequest) er
 }
 
 func (m *Manager) register(registration endpoint.Registration) error {
-	e, err := m.endpoints.Add(m.mon.Context(), registration)
-	if err != nil {
+	if _, err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
 		return m.refusePlugin(registration.Resource, err)
 	}
 	metrics.Registrations.WithLabelValues(registration.Resource).Inc()
 	m.notifier.Node(v1.EventTypeNormal, notify.Registered, fmt.Sprintf("Resource plugin %q registered at %q", registration.Resource, registration.Socket))
 	if err := checkName(registration.Resource, m.config.Settings.names()); err != nil {
 		m.notifier.Node(v1.EventTypeWarning, notify.NameConflict, fmt.Sprintf("The kubelet's settings do not apply to resource plugin %q: %v", registration.Resource, err))
-	}
-	if len(e.AssociatedDevices) > 0 {
-		m.notifier.Node(v1.EventTypeWarning, notify.Unsupported, fmt.Sprintf("Resource plugin %q lists associated devices, which this kubelet does not allocate: %s",
-			registration.Resource, answer.Text(strings.Join(e.AssociatedDevices, ", "))))
 	}
 	// Ownership must outlast a crash. A failure is reported and retried.
 	m.mon.Locked(func() { _ = m.checkpoint.Save() })
@@ -115,6 +110,8 @@ func (m *Manager) endpointsChanged(resource string) {
 		s := session.New(m.store.Connect(pl, endpoints[0]), m.mon, m.store, m.checkpoint, m.notifier, pl)
 		m.mon.Go(func() { s.Reconcile(m.config.Settings.ReconcilePeriod) })
 		m.mon.Go(s.Release)
+		associated := pl.AssociatedDevices
+		m.mon.Go(func() { s.SendDevices(m.config.Devices, associated, m.config.Settings.ReconcilePeriod) })
 		m.queue.PluginChanged()
 	case len(endpoints) == 0 && pl != nil && pl.Endpoint() != nil:
 		m.store.Disconnect(pl)

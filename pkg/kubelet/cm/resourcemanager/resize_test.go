@@ -45,7 +45,7 @@ func TestResizeStaysOnItsNodeAndIsRetriedWhenThereIsRoom(t *testing.T) {
 		assert.ErrorContains(t, n.resize("a", 3), "it is already bound to NUMA nodes {0}")
 		assert.Equal(t, "0-1", n.cpus("a"))
 		n.remove("neighbour")
-		n.with(func() { assert.Equal(t, 1, n.resizeRetries) })
+		assert.Equal(t, "0-2", n.cpus("a"))
 	})
 }
 
@@ -78,6 +78,7 @@ func TestFailedResizeIsUndone(t *testing.T) {
 				n.run(newPod("a", "cpu=2"))
 				tc.fault(n, cpus)
 				require.Error(t, n.resize("a", 4))
+				n.cancelResize("a")
 				if n.ctx.Err() != nil {
 					n.restartKubelet()
 				}
@@ -109,27 +110,95 @@ func TestOneSlowCallDoesNotDeferResizesForEver(t *testing.T) {
 		require.Nil(t, n.add(newPod("a", "cpu=2")))
 		n.wait(period)
 		cpus.heal()
-		require.NoError(t, n.resize("a", 3))
+		// The kubelet is not kept waiting for a plugin that was slow.
+		require.ErrorContains(t, n.resize("a", 3), "working on the resize")
 		assert.Equal(t, "0-2", n.cpus("a"))
 	})
 }
 
-func TestSlowResizeIsRetriedEarlyOnce(t *testing.T) {
+func TestSlowResizeLandsOnce(t *testing.T) {
+	for _, perCall := range []time.Duration{1300 * time.Millisecond, 8 * time.Second} {
+		scenario(t, nil, func(t *testing.T, n *node) {
+			cpus, _ := n.startPlugin(cpu)
+			n.run(newPod("a", "cpu=2"))
+			cpus.change(func() {
+				cpus.before = func(ctx context.Context, c call) error {
+					if c.request != nil {
+						time.Sleep(perCall)
+					}
+					return nil
+				}
+			})
+			began := time.Now()
+			require.ErrorContains(t, n.resize("a", 3), "working on the resize")
+			assert.LessOrEqual(t, time.Since(began), admissionBudget)
+			assert.Equal(t, "0-1", n.cpus("a"))
+
+			n.wait(time.Until(began.Add(2*perCall + time.Second)))
+			assert.Equal(t, "0-2", n.cpus("a"))
+			n.wait(time.Hour)
+			assert.Equal(t, []string{"2", "3true"}, resizeCalls(cpus))
+			assert.Equal(t, 1, n.runtime.updateCount())
+		})
+	}
+}
+
+func TestSlowResizeGivesWayToANewerOne(t *testing.T) {
 	scenario(t, nil, func(t *testing.T, n *node) {
 		cpus, _ := n.startPlugin(cpu)
 		n.run(newPod("a", "cpu=2"))
-		retriesAfterSlowResize := func(size int64) (retries int) {
-			cpus.on(endpoint.MethodAllocate, delay(3*time.Second))
-			require.ErrorContains(t, n.resize("a", size), "slow to answer")
-			n.wait(time.Minute)
-			cpus.heal()
-			n.with(func() { retries = n.resizeRetries })
-			return retries
-		}
-		assert.Equal(t, 1, retriesAfterSlowResize(3))
-		assert.Equal(t, 1, retriesAfterSlowResize(3), "a plugin that stays slow must be left to the kubelet's own timer")
-		require.NoError(t, n.resize("a", 3))
-		assert.Equal(t, 2, retriesAfterSlowResize(4), "the next resize gets its own early retry")
+		cpus.on(endpoint.MethodAllocate, delay(5*time.Second))
+		require.Error(t, n.resize("a", 3))
+		require.Error(t, n.resize("a", 4))
+		n.wait(time.Minute)
+		assert.Equal(t, "0-3", n.cpus("a"))
+		assert.Equal(t, 1, n.runtime.updateCount())
+	})
+}
+
+func TestRefusedResizeIsRetriedWithAGrowingBackoff(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=2"))
+		cpus.on(endpoint.MethodHints, refuse)
+		require.ErrorContains(t, n.resize("a", 3), "not today")
+		n.wait(30 * time.Second)
+		cpus.heal()
+		n.wait(5 * time.Second)
+		assert.Equal(t, "0-2", n.cpus("a"))
+
+		cpus.on(endpoint.MethodHints, refuse)
+		n.with(func() { n.resizeRetries = 0 })
+		require.Error(t, n.resize("a", 4))
+		n.wait(24 * time.Hour)
+		n.with(func() { assert.Equal(t, 15, n.resizeRetries, "the kubelet's own timer takes over") })
+	})
+}
+
+func TestLateRefusalOfAResizeReachesTheKubelet(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=2"))
+		cpus.on(endpoint.MethodHints, func(ctx context.Context, c call) error {
+			time.Sleep(4 * time.Second)
+			return refuse(ctx, c)
+		})
+		require.ErrorContains(t, n.resize("a", 3), "working on the resize")
+		n.wait(2500 * time.Millisecond)
+		n.with(func() { assert.ErrorContains(t, n.pods["a"].resizeErr, "not today") })
+	})
+}
+
+func TestResizeOfANonResizableResourceCallsNobody(t *testing.T) {
+	scenario(t, func(c *Config) { c.Settings.NonResizable = []string{cpu} }, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=2"))
+		err := n.resize("a", 1)
+		require.ErrorIs(t, err, ErrInfeasible)
+		assert.ErrorContains(t, err, "cpu is not resizable on this node")
+		assert.NoError(t, n.resize("a", 2), "a resize of something else")
+		assert.Len(t, cpus.callsTo(endpoint.MethodHints), 1)
+		assert.Equal(t, []string{"2"}, resizeCalls(cpus))
 	})
 }
 
@@ -148,13 +217,15 @@ func TestResizeOfASidecarTellsTheMainContainerThePodsTotal(t *testing.T) {
 			return nil
 		})
 		require.Error(t, n.resize("a", 3))
+		n.cancelResize("a")
 
 		var calls []string
 		for _, c := range cpus.callsTo(endpoint.MethodAllocate) {
 			calls = append(calls, c.request.ContainerName+c.request.Annotations[pluginapi.AnnotationPodTotal]+c.request.Annotations[pluginapi.AnnotationResizing])
 		}
 		assert.Equal(t, []string{
-			`main{"cpu":"2"}`, `sidecar{"cpu":"2"}`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}true`, `main{"cpu":"4"}true`, `main{"cpu":"3"}true`,
+			`main{"cpu":"2"}`, `sidecar{"cpu":"2"}`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}true`,
+			`main{"cpu":"4"}true`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}`,
 		}, calls)
 	})
 }

@@ -45,6 +45,7 @@ type Settings struct {
 	NamesMap        map[string]string
 	NumericAligned  []string
 	FailurePolicies map[string]string
+	NonResizable    []string
 }
 
 // WithDefaults fills in the settings that are not set.
@@ -91,17 +92,26 @@ func (s Settings) validate() error {
 		if given := FailurePolicy(s.FailurePolicies[name]); given != PolicyWait && given != PolicyReject && given != PolicyIgnore {
 			check(field, fmt.Errorf("%s: %q must be one of %s, %s or %s", name, given, PolicyWait, PolicyReject, PolicyIgnore))
 		}
-		if to, found := s.NamesMap[name]; found && to != name {
-			check(field, fmt.Errorf("%s is mapped to %s, so list that instead", name, to))
-		}
+		check(field, s.checkUnmapped(name))
+	}
+	for _, name := range s.NonResizable {
+		check("qosResourceManagerNonResizableResources", cmp.Or(served(name), s.checkUnmapped(name)))
 	}
 	return errors.Join(errs...)
+}
+
+// checkUnmapped complains of a name that no plugin can have, in a setting that is about plugins.
+func (s Settings) checkUnmapped(name string) error {
+	if to, found := s.NamesMap[name]; found && to != name {
+		return fmt.Errorf("%s is mapped to %s, so list that instead", name, to)
+	}
+	return nil
 }
 
 // names lists the standard resources, and then every one that the settings mention.
 func (s Settings) names() []string {
 	standard := []string{string(v1.ResourceCPU), string(v1.ResourceMemory), string(v1.ResourceEphemeralStorage)}
-	return slices.Concat(standard, sortedKeys(s.NamesMap), slices.Sorted(maps.Values(s.NamesMap)), s.NumericAligned, sortedKeys(s.FailurePolicies))
+	return slices.Concat(standard, sortedKeys(s.NamesMap), slices.Sorted(maps.Values(s.NamesMap)), s.NumericAligned, sortedKeys(s.FailurePolicies), s.NonResizable)
 }
 
 // checkName complains of a malformed name, and of one that the first of its like in names spells in another case.

@@ -172,7 +172,7 @@ type ResourcePluginOptions struct {
 	WithTopologyAlignment bool `protobuf:"varint,2,opt,name=with_topology_alignment,json=withTopologyAlignment,proto3" json:"with_topology_alignment,omitempty"`
 	// Poll GetResourcesAllocation.
 	NeedReconcile bool `protobuf:"varint,3,opt,name=need_reconcile,json=needReconcile,proto3" json:"need_reconcile,omitempty"`
-	// Not supported: the kubelet reports a non-empty list in a node event.
+	// Device plugins' resources whose devices this plugin chooses.
 	AssociatedDevices []string `protobuf:"bytes,4,rep,name=associated_devices,json=associatedDevices,proto3" json:"associated_devices,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -2345,6 +2345,619 @@ func (*PreStartContainerResponse) Descriptor() ([]byte, []int) {
 	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{30}
 }
 
+// AssociatedDevice is a device as its device plugin lists it.
+type AssociatedDevice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	ID    string                 `protobuf:"bytes,1,opt,name=ID,proto3" json:"ID,omitempty"`
+	// "Healthy" or "Unhealthy".
+	Health        string        `protobuf:"bytes,2,opt,name=health,proto3" json:"health,omitempty"`
+	Topology      *TopologyInfo `protobuf:"bytes,3,opt,name=topology,proto3" json:"topology,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssociatedDevice) Reset() {
+	*x = AssociatedDevice{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssociatedDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssociatedDevice) ProtoMessage() {}
+
+func (x *AssociatedDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssociatedDevice.ProtoReflect.Descriptor instead.
+func (*AssociatedDevice) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *AssociatedDevice) GetID() string {
+	if x != nil {
+		return x.ID
+	}
+	return ""
+}
+
+func (x *AssociatedDevice) GetHealth() string {
+	if x != nil {
+		return x.Health
+	}
+	return ""
+}
+
+func (x *AssociatedDevice) GetTopology() *TopologyInfo {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
+}
+
+type TopologyInfo struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Nodes         []*NUMANode            `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TopologyInfo) Reset() {
+	*x = TopologyInfo{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TopologyInfo) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TopologyInfo) ProtoMessage() {}
+
+func (x *TopologyInfo) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TopologyInfo.ProtoReflect.Descriptor instead.
+func (*TopologyInfo) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *TopologyInfo) GetNodes() []*NUMANode {
+	if x != nil {
+		return x.Nodes
+	}
+	return nil
+}
+
+type NUMANode struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	ID            int64                  `protobuf:"varint,1,opt,name=ID,proto3" json:"ID,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NUMANode) Reset() {
+	*x = NUMANode{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NUMANode) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NUMANode) ProtoMessage() {}
+
+func (x *NUMANode) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NUMANode.ProtoReflect.Descriptor instead.
+func (*NUMANode) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *NUMANode) GetID() int64 {
+	if x != nil {
+		return x.ID
+	}
+	return 0
+}
+
+type UpdateAllocatableAssociatedDevicesRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The device plugin's resource name.
+	DeviceName string `protobuf:"bytes,1,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
+	// Never empty. Devices that are in use are listed too.
+	Devices       []*AssociatedDevice `protobuf:"bytes,2,rep,name=devices,proto3" json:"devices,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateAllocatableAssociatedDevicesRequest) Reset() {
+	*x = UpdateAllocatableAssociatedDevicesRequest{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateAllocatableAssociatedDevicesRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateAllocatableAssociatedDevicesRequest) ProtoMessage() {}
+
+func (x *UpdateAllocatableAssociatedDevicesRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateAllocatableAssociatedDevicesRequest.ProtoReflect.Descriptor instead.
+func (*UpdateAllocatableAssociatedDevicesRequest) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *UpdateAllocatableAssociatedDevicesRequest) GetDeviceName() string {
+	if x != nil {
+		return x.DeviceName
+	}
+	return ""
+}
+
+func (x *UpdateAllocatableAssociatedDevicesRequest) GetDevices() []*AssociatedDevice {
+	if x != nil {
+		return x.Devices
+	}
+	return nil
+}
+
+type UpdateAllocatableAssociatedDevicesResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UpdateAllocatableAssociatedDevicesResponse) Reset() {
+	*x = UpdateAllocatableAssociatedDevicesResponse{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UpdateAllocatableAssociatedDevicesResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UpdateAllocatableAssociatedDevicesResponse) ProtoMessage() {}
+
+func (x *UpdateAllocatableAssociatedDevicesResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UpdateAllocatableAssociatedDevicesResponse.ProtoReflect.Descriptor instead.
+func (*UpdateAllocatableAssociatedDevicesResponse) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{35}
+}
+
+type AssociatedDeviceRequest struct {
+	state           protoimpl.MessageState `protogen:"open.v1"`
+	ResourceRequest *ResourceRequest       `protobuf:"bytes,1,opt,name=resource_request,json=resourceRequest,proto3" json:"resource_request,omitempty"`
+	// One for each of the plugin's associated resources that the container requests.
+	DeviceRequest []*DeviceRequest `protobuf:"bytes,2,rep,name=device_request,json=deviceRequest,proto3" json:"device_request,omitempty"`
+	// The plugin's own resource, if the container requests that too.
+	AccompanyResourceName string `protobuf:"bytes,3,opt,name=accompany_resource_name,json=accompanyResourceName,proto3" json:"accompany_resource_name,omitempty"`
+	// The one of device_request that this call is about.
+	DeviceName    string `protobuf:"bytes,4,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssociatedDeviceRequest) Reset() {
+	*x = AssociatedDeviceRequest{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssociatedDeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssociatedDeviceRequest) ProtoMessage() {}
+
+func (x *AssociatedDeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssociatedDeviceRequest.ProtoReflect.Descriptor instead.
+func (*AssociatedDeviceRequest) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *AssociatedDeviceRequest) GetResourceRequest() *ResourceRequest {
+	if x != nil {
+		return x.ResourceRequest
+	}
+	return nil
+}
+
+func (x *AssociatedDeviceRequest) GetDeviceRequest() []*DeviceRequest {
+	if x != nil {
+		return x.DeviceRequest
+	}
+	return nil
+}
+
+func (x *AssociatedDeviceRequest) GetAccompanyResourceName() string {
+	if x != nil {
+		return x.AccompanyResourceName
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceRequest) GetDeviceName() string {
+	if x != nil {
+		return x.DeviceName
+	}
+	return ""
+}
+
+type DeviceRequest struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	DeviceName string                 `protobuf:"bytes,1,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
+	// Set in AllocateAssociatedDevice only.
+	Hint *TopologyHint `protobuf:"bytes,2,opt,name=hint,proto3" json:"hint,omitempty"`
+	// The IDs to choose from, the reusable ones among them.
+	AvailableDevices []string `protobuf:"bytes,3,rep,name=available_devices,json=availableDevices,proto3" json:"available_devices,omitempty"`
+	// The IDs that the pod has already, which must be chosen first.
+	ReusableDevices []string `protobuf:"bytes,4,rep,name=reusable_devices,json=reusableDevices,proto3" json:"reusable_devices,omitempty"`
+	// How many to choose.
+	DeviceRequest uint64 `protobuf:"varint,5,opt,name=device_request,json=deviceRequest,proto3" json:"device_request,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeviceRequest) Reset() {
+	*x = DeviceRequest{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeviceRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeviceRequest) ProtoMessage() {}
+
+func (x *DeviceRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeviceRequest.ProtoReflect.Descriptor instead.
+func (*DeviceRequest) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *DeviceRequest) GetDeviceName() string {
+	if x != nil {
+		return x.DeviceName
+	}
+	return ""
+}
+
+func (x *DeviceRequest) GetHint() *TopologyHint {
+	if x != nil {
+		return x.Hint
+	}
+	return nil
+}
+
+func (x *DeviceRequest) GetAvailableDevices() []string {
+	if x != nil {
+		return x.AvailableDevices
+	}
+	return nil
+}
+
+func (x *DeviceRequest) GetReusableDevices() []string {
+	if x != nil {
+		return x.ReusableDevices
+	}
+	return nil
+}
+
+func (x *DeviceRequest) GetDeviceRequest() uint64 {
+	if x != nil {
+		return x.DeviceRequest
+	}
+	return 0
+}
+
+type AssociatedDeviceAllocationResponse struct {
+	state            protoimpl.MessageState      `protogen:"open.v1"`
+	AllocationResult *AssociatedDeviceAllocation `protobuf:"bytes,1,opt,name=allocation_result,json=allocationResult,proto3" json:"allocation_result,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *AssociatedDeviceAllocationResponse) Reset() {
+	*x = AssociatedDeviceAllocationResponse{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssociatedDeviceAllocationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssociatedDeviceAllocationResponse) ProtoMessage() {}
+
+func (x *AssociatedDeviceAllocationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssociatedDeviceAllocationResponse.ProtoReflect.Descriptor instead.
+func (*AssociatedDeviceAllocationResponse) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *AssociatedDeviceAllocationResponse) GetAllocationResult() *AssociatedDeviceAllocation {
+	if x != nil {
+		return x.AllocationResult
+	}
+	return nil
+}
+
+type AssociatedDeviceAllocation struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	AllocatedDevices []string               `protobuf:"bytes,1,rep,name=allocated_devices,json=allocatedDevices,proto3" json:"allocated_devices,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *AssociatedDeviceAllocation) Reset() {
+	*x = AssociatedDeviceAllocation{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssociatedDeviceAllocation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssociatedDeviceAllocation) ProtoMessage() {}
+
+func (x *AssociatedDeviceAllocation) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssociatedDeviceAllocation.ProtoReflect.Descriptor instead.
+func (*AssociatedDeviceAllocation) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *AssociatedDeviceAllocation) GetAllocatedDevices() []string {
+	if x != nil {
+		return x.AllocatedDevices
+	}
+	return nil
+}
+
+// The kubelet reads only device_hints.
+type AssociatedDeviceHintsResponse struct {
+	state          protoimpl.MessageState `protogen:"open.v1"`
+	PodUid         string                 `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
+	PodNamespace   string                 `protobuf:"bytes,2,opt,name=pod_namespace,json=podNamespace,proto3" json:"pod_namespace,omitempty"`
+	PodName        string                 `protobuf:"bytes,3,opt,name=pod_name,json=podName,proto3" json:"pod_name,omitempty"`
+	ContainerName  string                 `protobuf:"bytes,4,opt,name=container_name,json=containerName,proto3" json:"container_name,omitempty"`
+	ContainerType  ContainerType          `protobuf:"varint,5,opt,name=container_type,json=containerType,proto3,enum=resourceplugin.v1alpha1.ContainerType" json:"container_type,omitempty"`
+	ContainerIndex uint64                 `protobuf:"varint,6,opt,name=container_index,json=containerIndex,proto3" json:"container_index,omitempty"`
+	PodRole        string                 `protobuf:"bytes,7,opt,name=pod_role,json=podRole,proto3" json:"pod_role,omitempty"`
+	PodType        string                 `protobuf:"bytes,8,opt,name=pod_type,json=podType,proto3" json:"pod_type,omitempty"`
+	DeviceName     string                 `protobuf:"bytes,9,opt,name=device_name,json=deviceName,proto3" json:"device_name,omitempty"`
+	// Unset for no preference, and empty if the request fits nowhere.
+	DeviceHints   *ListOfTopologyHints `protobuf:"bytes,10,opt,name=device_hints,json=deviceHints,proto3" json:"device_hints,omitempty"`
+	Labels        map[string]string    `protobuf:"bytes,11,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	Annotations   map[string]string    `protobuf:"bytes,12,rep,name=annotations,proto3" json:"annotations,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AssociatedDeviceHintsResponse) Reset() {
+	*x = AssociatedDeviceHintsResponse{}
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AssociatedDeviceHintsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AssociatedDeviceHintsResponse) ProtoMessage() {}
+
+func (x *AssociatedDeviceHintsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_v1alpha1_api_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AssociatedDeviceHintsResponse.ProtoReflect.Descriptor instead.
+func (*AssociatedDeviceHintsResponse) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_v1alpha1_api_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *AssociatedDeviceHintsResponse) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetPodNamespace() string {
+	if x != nil {
+		return x.PodNamespace
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetPodName() string {
+	if x != nil {
+		return x.PodName
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetContainerName() string {
+	if x != nil {
+		return x.ContainerName
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetContainerType() ContainerType {
+	if x != nil {
+		return x.ContainerType
+	}
+	return ContainerType_INIT
+}
+
+func (x *AssociatedDeviceHintsResponse) GetContainerIndex() uint64 {
+	if x != nil {
+		return x.ContainerIndex
+	}
+	return 0
+}
+
+func (x *AssociatedDeviceHintsResponse) GetPodRole() string {
+	if x != nil {
+		return x.PodRole
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetPodType() string {
+	if x != nil {
+		return x.PodType
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetDeviceName() string {
+	if x != nil {
+		return x.DeviceName
+	}
+	return ""
+}
+
+func (x *AssociatedDeviceHintsResponse) GetDeviceHints() *ListOfTopologyHints {
+	if x != nil {
+		return x.DeviceHints
+	}
+	return nil
+}
+
+func (x *AssociatedDeviceHintsResponse) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *AssociatedDeviceHintsResponse) GetAnnotations() map[string]string {
+	if x != nil {
+		return x.Annotations
+	}
+	return nil
+}
+
 var File_resourceplugin_v1alpha1_api_proto protoreflect.FileDescriptor
 
 const file_resourceplugin_v1alpha1_api_proto_rawDesc = "" +
@@ -2588,7 +3201,58 @@ const file_resourceplugin_v1alpha1_api_proto_rawDesc = "" +
 	"\rpod_namespace\x18\x02 \x01(\tR\fpodNamespace\x12\x19\n" +
 	"\bpod_name\x18\x03 \x01(\tR\apodName\x12%\n" +
 	"\x0econtainer_name\x18\x04 \x01(\tR\rcontainerName\"\x1b\n" +
-	"\x19PreStartContainerResponse*?\n" +
+	"\x19PreStartContainerResponse\"}\n" +
+	"\x10AssociatedDevice\x12\x0e\n" +
+	"\x02ID\x18\x01 \x01(\tR\x02ID\x12\x16\n" +
+	"\x06health\x18\x02 \x01(\tR\x06health\x12A\n" +
+	"\btopology\x18\x03 \x01(\v2%.resourceplugin.v1alpha1.TopologyInfoR\btopology\"G\n" +
+	"\fTopologyInfo\x127\n" +
+	"\x05nodes\x18\x01 \x03(\v2!.resourceplugin.v1alpha1.NUMANodeR\x05nodes\"\x1a\n" +
+	"\bNUMANode\x12\x0e\n" +
+	"\x02ID\x18\x01 \x01(\x03R\x02ID\"\x91\x01\n" +
+	")UpdateAllocatableAssociatedDevicesRequest\x12\x1f\n" +
+	"\vdevice_name\x18\x01 \x01(\tR\n" +
+	"deviceName\x12C\n" +
+	"\adevices\x18\x02 \x03(\v2).resourceplugin.v1alpha1.AssociatedDeviceR\adevices\",\n" +
+	"*UpdateAllocatableAssociatedDevicesResponse\"\x96\x02\n" +
+	"\x17AssociatedDeviceRequest\x12S\n" +
+	"\x10resource_request\x18\x01 \x01(\v2(.resourceplugin.v1alpha1.ResourceRequestR\x0fresourceRequest\x12M\n" +
+	"\x0edevice_request\x18\x02 \x03(\v2&.resourceplugin.v1alpha1.DeviceRequestR\rdeviceRequest\x126\n" +
+	"\x17accompany_resource_name\x18\x03 \x01(\tR\x15accompanyResourceName\x12\x1f\n" +
+	"\vdevice_name\x18\x04 \x01(\tR\n" +
+	"deviceName\"\xea\x01\n" +
+	"\rDeviceRequest\x12\x1f\n" +
+	"\vdevice_name\x18\x01 \x01(\tR\n" +
+	"deviceName\x129\n" +
+	"\x04hint\x18\x02 \x01(\v2%.resourceplugin.v1alpha1.TopologyHintR\x04hint\x12+\n" +
+	"\x11available_devices\x18\x03 \x03(\tR\x10availableDevices\x12)\n" +
+	"\x10reusable_devices\x18\x04 \x03(\tR\x0freusableDevices\x12%\n" +
+	"\x0edevice_request\x18\x05 \x01(\x04R\rdeviceRequest\"\x86\x01\n" +
+	"\"AssociatedDeviceAllocationResponse\x12`\n" +
+	"\x11allocation_result\x18\x01 \x01(\v23.resourceplugin.v1alpha1.AssociatedDeviceAllocationR\x10allocationResult\"I\n" +
+	"\x1aAssociatedDeviceAllocation\x12+\n" +
+	"\x11allocated_devices\x18\x01 \x03(\tR\x10allocatedDevices\"\x81\x06\n" +
+	"\x1dAssociatedDeviceHintsResponse\x12\x17\n" +
+	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12#\n" +
+	"\rpod_namespace\x18\x02 \x01(\tR\fpodNamespace\x12\x19\n" +
+	"\bpod_name\x18\x03 \x01(\tR\apodName\x12%\n" +
+	"\x0econtainer_name\x18\x04 \x01(\tR\rcontainerName\x12M\n" +
+	"\x0econtainer_type\x18\x05 \x01(\x0e2&.resourceplugin.v1alpha1.ContainerTypeR\rcontainerType\x12'\n" +
+	"\x0fcontainer_index\x18\x06 \x01(\x04R\x0econtainerIndex\x12\x19\n" +
+	"\bpod_role\x18\a \x01(\tR\apodRole\x12\x19\n" +
+	"\bpod_type\x18\b \x01(\tR\apodType\x12\x1f\n" +
+	"\vdevice_name\x18\t \x01(\tR\n" +
+	"deviceName\x12O\n" +
+	"\fdevice_hints\x18\n" +
+	" \x01(\v2,.resourceplugin.v1alpha1.ListOfTopologyHintsR\vdeviceHints\x12Z\n" +
+	"\x06labels\x18\v \x03(\v2B.resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.LabelsEntryR\x06labels\x12i\n" +
+	"\vannotations\x18\f \x03(\v2G.resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.AnnotationsEntryR\vannotations\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10AnnotationsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01*?\n" +
 	"\rContainerType\x12\b\n" +
 	"\x04INIT\x10\x00\x12\b\n" +
 	"\x04MAIN\x10\x01\x12\v\n" +
@@ -2599,7 +3263,7 @@ const file_resourceplugin_v1alpha1_api_proto_rawDesc = "" +
 	"\n" +
 	"\x06SOCKET\x10\x012d\n" +
 	"\fRegistration\x12T\n" +
-	"\bRegister\x12(.resourceplugin.v1alpha1.RegisterRequest\x1a\x1e.resourceplugin.v1alpha1.Empty2\xfa\t\n" +
+	"\bRegister\x12(.resourceplugin.v1alpha1.RegisterRequest\x1a\x1e.resourceplugin.v1alpha1.Empty2\xc5\r\n" +
 	"\x0eResourcePlugin\x12j\n" +
 	"\x18GetResourcePluginOptions\x12\x1e.resourceplugin.v1alpha1.Empty\x1a..resourceplugin.v1alpha1.ResourcePluginOptions\x12l\n" +
 	"\x10GetTopologyHints\x12(.resourceplugin.v1alpha1.ResourceRequest\x1a..resourceplugin.v1alpha1.ResourceHintsResponse\x12i\n" +
@@ -2610,7 +3274,10 @@ const file_resourceplugin_v1alpha1_api_proto_rawDesc = "" +
 	"\tRemovePod\x12).resourceplugin.v1alpha1.RemovePodRequest\x1a*.resourceplugin.v1alpha1.RemovePodResponse\x12\x89\x01\n" +
 	"\x16GetResourcesAllocation\x126.resourceplugin.v1alpha1.GetResourcesAllocationRequest\x1a7.resourceplugin.v1alpha1.GetResourcesAllocationResponse\x12\x92\x01\n" +
 	"\x19GetTopologyAwareResources\x129.resourceplugin.v1alpha1.GetTopologyAwareResourcesRequest\x1a:.resourceplugin.v1alpha1.GetTopologyAwareResourcesResponse\x12\xb3\x01\n" +
-	"$GetTopologyAwareAllocatableResources\x12D.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesRequest\x1aE.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponseBRZPgithub.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1b\x06proto3"
+	"$GetTopologyAwareAllocatableResources\x12D.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesRequest\x1aE.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse\x12\xad\x01\n" +
+	"\"UpdateAllocatableAssociatedDevices\x12B.resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesRequest\x1aC.resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesResponse\x12\x8c\x01\n" +
+	" GetAssociatedDeviceTopologyHints\x120.resourceplugin.v1alpha1.AssociatedDeviceRequest\x1a6.resourceplugin.v1alpha1.AssociatedDeviceHintsResponse\x12\x89\x01\n" +
+	"\x18AllocateAssociatedDevice\x120.resourceplugin.v1alpha1.AssociatedDeviceRequest\x1a;.resourceplugin.v1alpha1.AssociatedDeviceAllocationResponseBRZPgithub.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1b\x06proto3"
 
 var (
 	file_resourceplugin_v1alpha1_api_proto_rawDescOnce sync.Once
@@ -2625,7 +3292,7 @@ func file_resourceplugin_v1alpha1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_resourceplugin_v1alpha1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_resourceplugin_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 54)
+var file_resourceplugin_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 66)
 var file_resourceplugin_v1alpha1_api_proto_goTypes = []any{
 	(ContainerType)(0),                                   // 0: resourceplugin.v1alpha1.ContainerType
 	(TopologyLevel)(0),                                   // 1: resourceplugin.v1alpha1.TopologyLevel
@@ -2660,107 +3327,136 @@ var file_resourceplugin_v1alpha1_api_proto_goTypes = []any{
 	(*AllocatableTopologyAwareResource)(nil),             // 30: resourceplugin.v1alpha1.AllocatableTopologyAwareResource
 	(*PreStartContainerRequest)(nil),                     // 31: resourceplugin.v1alpha1.PreStartContainerRequest
 	(*PreStartContainerResponse)(nil),                    // 32: resourceplugin.v1alpha1.PreStartContainerResponse
-	nil,                                                  // 33: resourceplugin.v1alpha1.ResourceRequest.ResourceRequestsEntry
-	nil,                                                  // 34: resourceplugin.v1alpha1.ResourceRequest.LabelsEntry
-	nil,                                                  // 35: resourceplugin.v1alpha1.ResourceRequest.AnnotationsEntry
-	nil,                                                  // 36: resourceplugin.v1alpha1.PodResourceRequest.ResourceRequestsEntry
-	nil,                                                  // 37: resourceplugin.v1alpha1.PodResourceRequest.LabelsEntry
-	nil,                                                  // 38: resourceplugin.v1alpha1.PodResourceRequest.AnnotationsEntry
-	nil,                                                  // 39: resourceplugin.v1alpha1.PodResourceHintsResponse.LabelsEntry
-	nil,                                                  // 40: resourceplugin.v1alpha1.PodResourceHintsResponse.AnnotationsEntry
-	nil,                                                  // 41: resourceplugin.v1alpha1.ResourceHintsResponse.LabelsEntry
-	nil,                                                  // 42: resourceplugin.v1alpha1.ResourceHintsResponse.AnnotationsEntry
-	nil,                                                  // 43: resourceplugin.v1alpha1.ResourceAllocationResponse.LabelsEntry
-	nil,                                                  // 44: resourceplugin.v1alpha1.ResourceAllocationResponse.AnnotationsEntry
-	nil,                                                  // 45: resourceplugin.v1alpha1.PodResourceAllocationResponse.LabelsEntry
-	nil,                                                  // 46: resourceplugin.v1alpha1.PodResourceAllocationResponse.AnnotationsEntry
-	nil,                                                  // 47: resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry
-	nil,                                                  // 48: resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry
-	nil,                                                  // 49: resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry
-	nil,                                                  // 50: resourceplugin.v1alpha1.ResourceAllocationInfo.EnvsEntry
-	nil,                                                  // 51: resourceplugin.v1alpha1.ResourceAllocationInfo.AnnotationsEntry
-	nil,                                                  // 52: resourceplugin.v1alpha1.ResourceAllocationInfo.TopologyAssignmentsEntry
-	nil,                                                  // 53: resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry
-	nil,                                                  // 54: resourceplugin.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
-	nil,                                                  // 55: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry
+	(*AssociatedDevice)(nil),                             // 33: resourceplugin.v1alpha1.AssociatedDevice
+	(*TopologyInfo)(nil),                                 // 34: resourceplugin.v1alpha1.TopologyInfo
+	(*NUMANode)(nil),                                     // 35: resourceplugin.v1alpha1.NUMANode
+	(*UpdateAllocatableAssociatedDevicesRequest)(nil),    // 36: resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesRequest
+	(*UpdateAllocatableAssociatedDevicesResponse)(nil),   // 37: resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesResponse
+	(*AssociatedDeviceRequest)(nil),                      // 38: resourceplugin.v1alpha1.AssociatedDeviceRequest
+	(*DeviceRequest)(nil),                                // 39: resourceplugin.v1alpha1.DeviceRequest
+	(*AssociatedDeviceAllocationResponse)(nil),           // 40: resourceplugin.v1alpha1.AssociatedDeviceAllocationResponse
+	(*AssociatedDeviceAllocation)(nil),                   // 41: resourceplugin.v1alpha1.AssociatedDeviceAllocation
+	(*AssociatedDeviceHintsResponse)(nil),                // 42: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse
+	nil,                                                  // 43: resourceplugin.v1alpha1.ResourceRequest.ResourceRequestsEntry
+	nil,                                                  // 44: resourceplugin.v1alpha1.ResourceRequest.LabelsEntry
+	nil,                                                  // 45: resourceplugin.v1alpha1.ResourceRequest.AnnotationsEntry
+	nil,                                                  // 46: resourceplugin.v1alpha1.PodResourceRequest.ResourceRequestsEntry
+	nil,                                                  // 47: resourceplugin.v1alpha1.PodResourceRequest.LabelsEntry
+	nil,                                                  // 48: resourceplugin.v1alpha1.PodResourceRequest.AnnotationsEntry
+	nil,                                                  // 49: resourceplugin.v1alpha1.PodResourceHintsResponse.LabelsEntry
+	nil,                                                  // 50: resourceplugin.v1alpha1.PodResourceHintsResponse.AnnotationsEntry
+	nil,                                                  // 51: resourceplugin.v1alpha1.ResourceHintsResponse.LabelsEntry
+	nil,                                                  // 52: resourceplugin.v1alpha1.ResourceHintsResponse.AnnotationsEntry
+	nil,                                                  // 53: resourceplugin.v1alpha1.ResourceAllocationResponse.LabelsEntry
+	nil,                                                  // 54: resourceplugin.v1alpha1.ResourceAllocationResponse.AnnotationsEntry
+	nil,                                                  // 55: resourceplugin.v1alpha1.PodResourceAllocationResponse.LabelsEntry
+	nil,                                                  // 56: resourceplugin.v1alpha1.PodResourceAllocationResponse.AnnotationsEntry
+	nil,                                                  // 57: resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry
+	nil,                                                  // 58: resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry
+	nil,                                                  // 59: resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry
+	nil,                                                  // 60: resourceplugin.v1alpha1.ResourceAllocationInfo.EnvsEntry
+	nil,                                                  // 61: resourceplugin.v1alpha1.ResourceAllocationInfo.AnnotationsEntry
+	nil,                                                  // 62: resourceplugin.v1alpha1.ResourceAllocationInfo.TopologyAssignmentsEntry
+	nil,                                                  // 63: resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry
+	nil,                                                  // 64: resourceplugin.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
+	nil,                                                  // 65: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry
+	nil,                                                  // 66: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.LabelsEntry
+	nil,                                                  // 67: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.AnnotationsEntry
 }
 var file_resourceplugin_v1alpha1_api_proto_depIdxs = []int32{
 	3,  // 0: resourceplugin.v1alpha1.RegisterRequest.options:type_name -> resourceplugin.v1alpha1.ResourcePluginOptions
 	0,  // 1: resourceplugin.v1alpha1.ResourceRequest.container_type:type_name -> resourceplugin.v1alpha1.ContainerType
 	13, // 2: resourceplugin.v1alpha1.ResourceRequest.hint:type_name -> resourceplugin.v1alpha1.TopologyHint
-	33, // 3: resourceplugin.v1alpha1.ResourceRequest.resource_requests:type_name -> resourceplugin.v1alpha1.ResourceRequest.ResourceRequestsEntry
-	34, // 4: resourceplugin.v1alpha1.ResourceRequest.labels:type_name -> resourceplugin.v1alpha1.ResourceRequest.LabelsEntry
-	35, // 5: resourceplugin.v1alpha1.ResourceRequest.annotations:type_name -> resourceplugin.v1alpha1.ResourceRequest.AnnotationsEntry
+	43, // 3: resourceplugin.v1alpha1.ResourceRequest.resource_requests:type_name -> resourceplugin.v1alpha1.ResourceRequest.ResourceRequestsEntry
+	44, // 4: resourceplugin.v1alpha1.ResourceRequest.labels:type_name -> resourceplugin.v1alpha1.ResourceRequest.LabelsEntry
+	45, // 5: resourceplugin.v1alpha1.ResourceRequest.annotations:type_name -> resourceplugin.v1alpha1.ResourceRequest.AnnotationsEntry
 	13, // 6: resourceplugin.v1alpha1.PodResourceRequest.hint:type_name -> resourceplugin.v1alpha1.TopologyHint
-	36, // 7: resourceplugin.v1alpha1.PodResourceRequest.resource_requests:type_name -> resourceplugin.v1alpha1.PodResourceRequest.ResourceRequestsEntry
-	37, // 8: resourceplugin.v1alpha1.PodResourceRequest.labels:type_name -> resourceplugin.v1alpha1.PodResourceRequest.LabelsEntry
-	38, // 9: resourceplugin.v1alpha1.PodResourceRequest.annotations:type_name -> resourceplugin.v1alpha1.PodResourceRequest.AnnotationsEntry
+	46, // 7: resourceplugin.v1alpha1.PodResourceRequest.resource_requests:type_name -> resourceplugin.v1alpha1.PodResourceRequest.ResourceRequestsEntry
+	47, // 8: resourceplugin.v1alpha1.PodResourceRequest.labels:type_name -> resourceplugin.v1alpha1.PodResourceRequest.LabelsEntry
+	48, // 9: resourceplugin.v1alpha1.PodResourceRequest.annotations:type_name -> resourceplugin.v1alpha1.PodResourceRequest.AnnotationsEntry
 	12, // 10: resourceplugin.v1alpha1.ResourceHintsEntry.value:type_name -> resourceplugin.v1alpha1.ListOfTopologyHints
 	7,  // 11: resourceplugin.v1alpha1.PodResourceHintsResponse.resource_hints:type_name -> resourceplugin.v1alpha1.ResourceHintsEntry
-	39, // 12: resourceplugin.v1alpha1.PodResourceHintsResponse.labels:type_name -> resourceplugin.v1alpha1.PodResourceHintsResponse.LabelsEntry
-	40, // 13: resourceplugin.v1alpha1.PodResourceHintsResponse.annotations:type_name -> resourceplugin.v1alpha1.PodResourceHintsResponse.AnnotationsEntry
+	49, // 12: resourceplugin.v1alpha1.PodResourceHintsResponse.labels:type_name -> resourceplugin.v1alpha1.PodResourceHintsResponse.LabelsEntry
+	50, // 13: resourceplugin.v1alpha1.PodResourceHintsResponse.annotations:type_name -> resourceplugin.v1alpha1.PodResourceHintsResponse.AnnotationsEntry
 	0,  // 14: resourceplugin.v1alpha1.ResourceHintsResponse.container_type:type_name -> resourceplugin.v1alpha1.ContainerType
 	7,  // 15: resourceplugin.v1alpha1.ResourceHintsResponse.resource_hints:type_name -> resourceplugin.v1alpha1.ResourceHintsEntry
-	41, // 16: resourceplugin.v1alpha1.ResourceHintsResponse.labels:type_name -> resourceplugin.v1alpha1.ResourceHintsResponse.LabelsEntry
-	42, // 17: resourceplugin.v1alpha1.ResourceHintsResponse.annotations:type_name -> resourceplugin.v1alpha1.ResourceHintsResponse.AnnotationsEntry
+	51, // 16: resourceplugin.v1alpha1.ResourceHintsResponse.labels:type_name -> resourceplugin.v1alpha1.ResourceHintsResponse.LabelsEntry
+	52, // 17: resourceplugin.v1alpha1.ResourceHintsResponse.annotations:type_name -> resourceplugin.v1alpha1.ResourceHintsResponse.AnnotationsEntry
 	0,  // 18: resourceplugin.v1alpha1.ResourceAllocationResponse.container_type:type_name -> resourceplugin.v1alpha1.ContainerType
 	19, // 19: resourceplugin.v1alpha1.ResourceAllocationResponse.allocation_result:type_name -> resourceplugin.v1alpha1.ResourceAllocation
-	43, // 20: resourceplugin.v1alpha1.ResourceAllocationResponse.labels:type_name -> resourceplugin.v1alpha1.ResourceAllocationResponse.LabelsEntry
-	44, // 21: resourceplugin.v1alpha1.ResourceAllocationResponse.annotations:type_name -> resourceplugin.v1alpha1.ResourceAllocationResponse.AnnotationsEntry
+	53, // 20: resourceplugin.v1alpha1.ResourceAllocationResponse.labels:type_name -> resourceplugin.v1alpha1.ResourceAllocationResponse.LabelsEntry
+	54, // 21: resourceplugin.v1alpha1.ResourceAllocationResponse.annotations:type_name -> resourceplugin.v1alpha1.ResourceAllocationResponse.AnnotationsEntry
 	19, // 22: resourceplugin.v1alpha1.PodResourceAllocationResponse.allocation_result:type_name -> resourceplugin.v1alpha1.ResourceAllocation
-	45, // 23: resourceplugin.v1alpha1.PodResourceAllocationResponse.labels:type_name -> resourceplugin.v1alpha1.PodResourceAllocationResponse.LabelsEntry
-	46, // 24: resourceplugin.v1alpha1.PodResourceAllocationResponse.annotations:type_name -> resourceplugin.v1alpha1.PodResourceAllocationResponse.AnnotationsEntry
+	55, // 23: resourceplugin.v1alpha1.PodResourceAllocationResponse.labels:type_name -> resourceplugin.v1alpha1.PodResourceAllocationResponse.LabelsEntry
+	56, // 24: resourceplugin.v1alpha1.PodResourceAllocationResponse.annotations:type_name -> resourceplugin.v1alpha1.PodResourceAllocationResponse.AnnotationsEntry
 	13, // 25: resourceplugin.v1alpha1.ListOfTopologyHints.hints:type_name -> resourceplugin.v1alpha1.TopologyHint
-	47, // 26: resourceplugin.v1alpha1.GetResourcesAllocationResponse.pod_resources:type_name -> resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry
-	48, // 27: resourceplugin.v1alpha1.ContainerResources.container_resources:type_name -> resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry
-	49, // 28: resourceplugin.v1alpha1.ResourceAllocation.resource_allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry
-	50, // 29: resourceplugin.v1alpha1.ResourceAllocationInfo.envs:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.EnvsEntry
-	51, // 30: resourceplugin.v1alpha1.ResourceAllocationInfo.annotations:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.AnnotationsEntry
+	57, // 26: resourceplugin.v1alpha1.GetResourcesAllocationResponse.pod_resources:type_name -> resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry
+	58, // 27: resourceplugin.v1alpha1.ContainerResources.container_resources:type_name -> resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry
+	59, // 28: resourceplugin.v1alpha1.ResourceAllocation.resource_allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry
+	60, // 29: resourceplugin.v1alpha1.ResourceAllocationInfo.envs:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.EnvsEntry
+	61, // 30: resourceplugin.v1alpha1.ResourceAllocationInfo.annotations:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.AnnotationsEntry
 	12, // 31: resourceplugin.v1alpha1.ResourceAllocationInfo.resource_hints:type_name -> resourceplugin.v1alpha1.ListOfTopologyHints
-	52, // 32: resourceplugin.v1alpha1.ResourceAllocationInfo.topology_assignments:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.TopologyAssignmentsEntry
+	62, // 32: resourceplugin.v1alpha1.ResourceAllocationInfo.topology_assignments:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo.TopologyAssignmentsEntry
 	20, // 33: resourceplugin.v1alpha1.ResourceAllocationInfo.mounts:type_name -> resourceplugin.v1alpha1.Mount
 	21, // 34: resourceplugin.v1alpha1.ResourceAllocationInfo.devices:type_name -> resourceplugin.v1alpha1.DeviceSpec
 	25, // 35: resourceplugin.v1alpha1.GetTopologyAwareResourcesResponse.container_topology_aware_resources:type_name -> resourceplugin.v1alpha1.ContainerTopologyAwareResources
-	53, // 36: resourceplugin.v1alpha1.ContainerTopologyAwareResources.allocated_resources:type_name -> resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry
+	63, // 36: resourceplugin.v1alpha1.ContainerTopologyAwareResources.allocated_resources:type_name -> resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry
 	27, // 37: resourceplugin.v1alpha1.TopologyAwareResource.topology_aware_quantity_list:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity
 	27, // 38: resourceplugin.v1alpha1.TopologyAwareResource.original_topology_aware_quantity_list:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity
 	1,  // 39: resourceplugin.v1alpha1.TopologyAwareQuantity.topology_level:type_name -> resourceplugin.v1alpha1.TopologyLevel
-	54, // 40: resourceplugin.v1alpha1.TopologyAwareQuantity.annotations:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
-	55, // 41: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.allocatable_resources:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry
+	64, // 40: resourceplugin.v1alpha1.TopologyAwareQuantity.annotations:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
+	65, // 41: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.allocatable_resources:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry
 	27, // 42: resourceplugin.v1alpha1.AllocatableTopologyAwareResource.topology_aware_allocatable_quantity_list:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity
 	27, // 43: resourceplugin.v1alpha1.AllocatableTopologyAwareResource.topology_aware_capacity_quantity_list:type_name -> resourceplugin.v1alpha1.TopologyAwareQuantity
-	18, // 44: resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry.value:type_name -> resourceplugin.v1alpha1.ContainerResources
-	19, // 45: resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry.value:type_name -> resourceplugin.v1alpha1.ResourceAllocation
-	22, // 46: resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry.value:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo
-	26, // 47: resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
-	30, // 48: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry.value:type_name -> resourceplugin.v1alpha1.AllocatableTopologyAwareResource
-	4,  // 49: resourceplugin.v1alpha1.Registration.Register:input_type -> resourceplugin.v1alpha1.RegisterRequest
-	2,  // 50: resourceplugin.v1alpha1.ResourcePlugin.GetResourcePluginOptions:input_type -> resourceplugin.v1alpha1.Empty
-	5,  // 51: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyHints:input_type -> resourceplugin.v1alpha1.ResourceRequest
-	5,  // 52: resourceplugin.v1alpha1.ResourcePlugin.Allocate:input_type -> resourceplugin.v1alpha1.ResourceRequest
-	6,  // 53: resourceplugin.v1alpha1.ResourcePlugin.GetPodTopologyHints:input_type -> resourceplugin.v1alpha1.PodResourceRequest
-	6,  // 54: resourceplugin.v1alpha1.ResourcePlugin.AllocateForPod:input_type -> resourceplugin.v1alpha1.PodResourceRequest
-	31, // 55: resourceplugin.v1alpha1.ResourcePlugin.PreStartContainer:input_type -> resourceplugin.v1alpha1.PreStartContainerRequest
-	14, // 56: resourceplugin.v1alpha1.ResourcePlugin.RemovePod:input_type -> resourceplugin.v1alpha1.RemovePodRequest
-	16, // 57: resourceplugin.v1alpha1.ResourcePlugin.GetResourcesAllocation:input_type -> resourceplugin.v1alpha1.GetResourcesAllocationRequest
-	23, // 58: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareResources:input_type -> resourceplugin.v1alpha1.GetTopologyAwareResourcesRequest
-	28, // 59: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareAllocatableResources:input_type -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesRequest
-	2,  // 60: resourceplugin.v1alpha1.Registration.Register:output_type -> resourceplugin.v1alpha1.Empty
-	3,  // 61: resourceplugin.v1alpha1.ResourcePlugin.GetResourcePluginOptions:output_type -> resourceplugin.v1alpha1.ResourcePluginOptions
-	9,  // 62: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyHints:output_type -> resourceplugin.v1alpha1.ResourceHintsResponse
-	10, // 63: resourceplugin.v1alpha1.ResourcePlugin.Allocate:output_type -> resourceplugin.v1alpha1.ResourceAllocationResponse
-	8,  // 64: resourceplugin.v1alpha1.ResourcePlugin.GetPodTopologyHints:output_type -> resourceplugin.v1alpha1.PodResourceHintsResponse
-	11, // 65: resourceplugin.v1alpha1.ResourcePlugin.AllocateForPod:output_type -> resourceplugin.v1alpha1.PodResourceAllocationResponse
-	32, // 66: resourceplugin.v1alpha1.ResourcePlugin.PreStartContainer:output_type -> resourceplugin.v1alpha1.PreStartContainerResponse
-	15, // 67: resourceplugin.v1alpha1.ResourcePlugin.RemovePod:output_type -> resourceplugin.v1alpha1.RemovePodResponse
-	17, // 68: resourceplugin.v1alpha1.ResourcePlugin.GetResourcesAllocation:output_type -> resourceplugin.v1alpha1.GetResourcesAllocationResponse
-	24, // 69: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareResources:output_type -> resourceplugin.v1alpha1.GetTopologyAwareResourcesResponse
-	29, // 70: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareAllocatableResources:output_type -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
-	60, // [60:71] is the sub-list for method output_type
-	49, // [49:60] is the sub-list for method input_type
-	49, // [49:49] is the sub-list for extension type_name
-	49, // [49:49] is the sub-list for extension extendee
-	0,  // [0:49] is the sub-list for field type_name
+	34, // 44: resourceplugin.v1alpha1.AssociatedDevice.topology:type_name -> resourceplugin.v1alpha1.TopologyInfo
+	35, // 45: resourceplugin.v1alpha1.TopologyInfo.nodes:type_name -> resourceplugin.v1alpha1.NUMANode
+	33, // 46: resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesRequest.devices:type_name -> resourceplugin.v1alpha1.AssociatedDevice
+	5,  // 47: resourceplugin.v1alpha1.AssociatedDeviceRequest.resource_request:type_name -> resourceplugin.v1alpha1.ResourceRequest
+	39, // 48: resourceplugin.v1alpha1.AssociatedDeviceRequest.device_request:type_name -> resourceplugin.v1alpha1.DeviceRequest
+	13, // 49: resourceplugin.v1alpha1.DeviceRequest.hint:type_name -> resourceplugin.v1alpha1.TopologyHint
+	41, // 50: resourceplugin.v1alpha1.AssociatedDeviceAllocationResponse.allocation_result:type_name -> resourceplugin.v1alpha1.AssociatedDeviceAllocation
+	0,  // 51: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.container_type:type_name -> resourceplugin.v1alpha1.ContainerType
+	12, // 52: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.device_hints:type_name -> resourceplugin.v1alpha1.ListOfTopologyHints
+	66, // 53: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.labels:type_name -> resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.LabelsEntry
+	67, // 54: resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.annotations:type_name -> resourceplugin.v1alpha1.AssociatedDeviceHintsResponse.AnnotationsEntry
+	18, // 55: resourceplugin.v1alpha1.GetResourcesAllocationResponse.PodResourcesEntry.value:type_name -> resourceplugin.v1alpha1.ContainerResources
+	19, // 56: resourceplugin.v1alpha1.ContainerResources.ContainerResourcesEntry.value:type_name -> resourceplugin.v1alpha1.ResourceAllocation
+	22, // 57: resourceplugin.v1alpha1.ResourceAllocation.ResourceAllocationEntry.value:type_name -> resourceplugin.v1alpha1.ResourceAllocationInfo
+	26, // 58: resourceplugin.v1alpha1.ContainerTopologyAwareResources.AllocatedResourcesEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
+	30, // 59: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse.AllocatableResourcesEntry.value:type_name -> resourceplugin.v1alpha1.AllocatableTopologyAwareResource
+	4,  // 60: resourceplugin.v1alpha1.Registration.Register:input_type -> resourceplugin.v1alpha1.RegisterRequest
+	2,  // 61: resourceplugin.v1alpha1.ResourcePlugin.GetResourcePluginOptions:input_type -> resourceplugin.v1alpha1.Empty
+	5,  // 62: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyHints:input_type -> resourceplugin.v1alpha1.ResourceRequest
+	5,  // 63: resourceplugin.v1alpha1.ResourcePlugin.Allocate:input_type -> resourceplugin.v1alpha1.ResourceRequest
+	6,  // 64: resourceplugin.v1alpha1.ResourcePlugin.GetPodTopologyHints:input_type -> resourceplugin.v1alpha1.PodResourceRequest
+	6,  // 65: resourceplugin.v1alpha1.ResourcePlugin.AllocateForPod:input_type -> resourceplugin.v1alpha1.PodResourceRequest
+	31, // 66: resourceplugin.v1alpha1.ResourcePlugin.PreStartContainer:input_type -> resourceplugin.v1alpha1.PreStartContainerRequest
+	14, // 67: resourceplugin.v1alpha1.ResourcePlugin.RemovePod:input_type -> resourceplugin.v1alpha1.RemovePodRequest
+	16, // 68: resourceplugin.v1alpha1.ResourcePlugin.GetResourcesAllocation:input_type -> resourceplugin.v1alpha1.GetResourcesAllocationRequest
+	23, // 69: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareResources:input_type -> resourceplugin.v1alpha1.GetTopologyAwareResourcesRequest
+	28, // 70: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareAllocatableResources:input_type -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesRequest
+	36, // 71: resourceplugin.v1alpha1.ResourcePlugin.UpdateAllocatableAssociatedDevices:input_type -> resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesRequest
+	38, // 72: resourceplugin.v1alpha1.ResourcePlugin.GetAssociatedDeviceTopologyHints:input_type -> resourceplugin.v1alpha1.AssociatedDeviceRequest
+	38, // 73: resourceplugin.v1alpha1.ResourcePlugin.AllocateAssociatedDevice:input_type -> resourceplugin.v1alpha1.AssociatedDeviceRequest
+	2,  // 74: resourceplugin.v1alpha1.Registration.Register:output_type -> resourceplugin.v1alpha1.Empty
+	3,  // 75: resourceplugin.v1alpha1.ResourcePlugin.GetResourcePluginOptions:output_type -> resourceplugin.v1alpha1.ResourcePluginOptions
+	9,  // 76: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyHints:output_type -> resourceplugin.v1alpha1.ResourceHintsResponse
+	10, // 77: resourceplugin.v1alpha1.ResourcePlugin.Allocate:output_type -> resourceplugin.v1alpha1.ResourceAllocationResponse
+	8,  // 78: resourceplugin.v1alpha1.ResourcePlugin.GetPodTopologyHints:output_type -> resourceplugin.v1alpha1.PodResourceHintsResponse
+	11, // 79: resourceplugin.v1alpha1.ResourcePlugin.AllocateForPod:output_type -> resourceplugin.v1alpha1.PodResourceAllocationResponse
+	32, // 80: resourceplugin.v1alpha1.ResourcePlugin.PreStartContainer:output_type -> resourceplugin.v1alpha1.PreStartContainerResponse
+	15, // 81: resourceplugin.v1alpha1.ResourcePlugin.RemovePod:output_type -> resourceplugin.v1alpha1.RemovePodResponse
+	17, // 82: resourceplugin.v1alpha1.ResourcePlugin.GetResourcesAllocation:output_type -> resourceplugin.v1alpha1.GetResourcesAllocationResponse
+	24, // 83: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareResources:output_type -> resourceplugin.v1alpha1.GetTopologyAwareResourcesResponse
+	29, // 84: resourceplugin.v1alpha1.ResourcePlugin.GetTopologyAwareAllocatableResources:output_type -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
+	37, // 85: resourceplugin.v1alpha1.ResourcePlugin.UpdateAllocatableAssociatedDevices:output_type -> resourceplugin.v1alpha1.UpdateAllocatableAssociatedDevicesResponse
+	42, // 86: resourceplugin.v1alpha1.ResourcePlugin.GetAssociatedDeviceTopologyHints:output_type -> resourceplugin.v1alpha1.AssociatedDeviceHintsResponse
+	40, // 87: resourceplugin.v1alpha1.ResourcePlugin.AllocateAssociatedDevice:output_type -> resourceplugin.v1alpha1.AssociatedDeviceAllocationResponse
+	74, // [74:88] is the sub-list for method output_type
+	60, // [60:74] is the sub-list for method input_type
+	60, // [60:60] is the sub-list for extension type_name
+	60, // [60:60] is the sub-list for extension extendee
+	0,  // [0:60] is the sub-list for field type_name
 }
 
 func init() { file_resourceplugin_v1alpha1_api_proto_init() }
@@ -2774,7 +3470,7 @@ func file_resourceplugin_v1alpha1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_resourceplugin_v1alpha1_api_proto_rawDesc), len(file_resourceplugin_v1alpha1_api_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   54,
+			NumMessages:   66,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

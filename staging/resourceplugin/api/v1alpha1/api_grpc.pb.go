@@ -140,6 +140,9 @@ const (
 	ResourcePlugin_GetResourcesAllocation_FullMethodName               = "/resourceplugin.v1alpha1.ResourcePlugin/GetResourcesAllocation"
 	ResourcePlugin_GetTopologyAwareResources_FullMethodName            = "/resourceplugin.v1alpha1.ResourcePlugin/GetTopologyAwareResources"
 	ResourcePlugin_GetTopologyAwareAllocatableResources_FullMethodName = "/resourceplugin.v1alpha1.ResourcePlugin/GetTopologyAwareAllocatableResources"
+	ResourcePlugin_UpdateAllocatableAssociatedDevices_FullMethodName   = "/resourceplugin.v1alpha1.ResourcePlugin/UpdateAllocatableAssociatedDevices"
+	ResourcePlugin_GetAssociatedDeviceTopologyHints_FullMethodName     = "/resourceplugin.v1alpha1.ResourcePlugin/GetAssociatedDeviceTopologyHints"
+	ResourcePlugin_AllocateAssociatedDevice_FullMethodName             = "/resourceplugin.v1alpha1.ResourcePlugin/AllocateAssociatedDevice"
 )
 
 // ResourcePluginClient is the client API for ResourcePlugin service.
@@ -169,6 +172,13 @@ type ResourcePluginClient interface {
 	GetTopologyAwareResources(ctx context.Context, in *GetTopologyAwareResourcesRequest, opts ...grpc.CallOption) (*GetTopologyAwareResourcesResponse, error)
 	// GetTopologyAwareAllocatableResources says what the plugin manages, used or not.
 	GetTopologyAwareAllocatableResources(ctx context.Context, in *GetTopologyAwareAllocatableResourcesRequest, opts ...grpc.CallOption) (*GetTopologyAwareAllocatableResourcesResponse, error)
+	// UpdateAllocatableAssociatedDevices lists all devices of an associated resource,
+	// on each connection and whenever they change.
+	UpdateAllocatableAssociatedDevices(ctx context.Context, in *UpdateAllocatableAssociatedDevicesRequest, opts ...grpc.CallOption) (*UpdateAllocatableAssociatedDevicesResponse, error)
+	// GetAssociatedDeviceTopologyHints lists the sets of NUMA nodes on which the plugin would choose devices.
+	GetAssociatedDeviceTopologyHints(ctx context.Context, in *AssociatedDeviceRequest, opts ...grpc.CallOption) (*AssociatedDeviceHintsResponse, error)
+	// AllocateAssociatedDevice chooses a container's devices. It comes before Allocate, and may be repeated.
+	AllocateAssociatedDevice(ctx context.Context, in *AssociatedDeviceRequest, opts ...grpc.CallOption) (*AssociatedDeviceAllocationResponse, error)
 }
 
 type resourcePluginClient struct {
@@ -279,6 +289,36 @@ func (c *resourcePluginClient) GetTopologyAwareAllocatableResources(ctx context.
 	return out, nil
 }
 
+func (c *resourcePluginClient) UpdateAllocatableAssociatedDevices(ctx context.Context, in *UpdateAllocatableAssociatedDevicesRequest, opts ...grpc.CallOption) (*UpdateAllocatableAssociatedDevicesResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UpdateAllocatableAssociatedDevicesResponse)
+	err := c.cc.Invoke(ctx, ResourcePlugin_UpdateAllocatableAssociatedDevices_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *resourcePluginClient) GetAssociatedDeviceTopologyHints(ctx context.Context, in *AssociatedDeviceRequest, opts ...grpc.CallOption) (*AssociatedDeviceHintsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AssociatedDeviceHintsResponse)
+	err := c.cc.Invoke(ctx, ResourcePlugin_GetAssociatedDeviceTopologyHints_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *resourcePluginClient) AllocateAssociatedDevice(ctx context.Context, in *AssociatedDeviceRequest, opts ...grpc.CallOption) (*AssociatedDeviceAllocationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AssociatedDeviceAllocationResponse)
+	err := c.cc.Invoke(ctx, ResourcePlugin_AllocateAssociatedDevice_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ResourcePluginServer is the server API for ResourcePlugin service.
 // All implementations must embed UnimplementedResourcePluginServer
 // for forward compatibility.
@@ -306,6 +346,13 @@ type ResourcePluginServer interface {
 	GetTopologyAwareResources(context.Context, *GetTopologyAwareResourcesRequest) (*GetTopologyAwareResourcesResponse, error)
 	// GetTopologyAwareAllocatableResources says what the plugin manages, used or not.
 	GetTopologyAwareAllocatableResources(context.Context, *GetTopologyAwareAllocatableResourcesRequest) (*GetTopologyAwareAllocatableResourcesResponse, error)
+	// UpdateAllocatableAssociatedDevices lists all devices of an associated resource,
+	// on each connection and whenever they change.
+	UpdateAllocatableAssociatedDevices(context.Context, *UpdateAllocatableAssociatedDevicesRequest) (*UpdateAllocatableAssociatedDevicesResponse, error)
+	// GetAssociatedDeviceTopologyHints lists the sets of NUMA nodes on which the plugin would choose devices.
+	GetAssociatedDeviceTopologyHints(context.Context, *AssociatedDeviceRequest) (*AssociatedDeviceHintsResponse, error)
+	// AllocateAssociatedDevice chooses a container's devices. It comes before Allocate, and may be repeated.
+	AllocateAssociatedDevice(context.Context, *AssociatedDeviceRequest) (*AssociatedDeviceAllocationResponse, error)
 	mustEmbedUnimplementedResourcePluginServer()
 }
 
@@ -345,6 +392,15 @@ func (UnimplementedResourcePluginServer) GetTopologyAwareResources(context.Conte
 }
 func (UnimplementedResourcePluginServer) GetTopologyAwareAllocatableResources(context.Context, *GetTopologyAwareAllocatableResourcesRequest) (*GetTopologyAwareAllocatableResourcesResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetTopologyAwareAllocatableResources not implemented")
+}
+func (UnimplementedResourcePluginServer) UpdateAllocatableAssociatedDevices(context.Context, *UpdateAllocatableAssociatedDevicesRequest) (*UpdateAllocatableAssociatedDevicesResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method UpdateAllocatableAssociatedDevices not implemented")
+}
+func (UnimplementedResourcePluginServer) GetAssociatedDeviceTopologyHints(context.Context, *AssociatedDeviceRequest) (*AssociatedDeviceHintsResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method GetAssociatedDeviceTopologyHints not implemented")
+}
+func (UnimplementedResourcePluginServer) AllocateAssociatedDevice(context.Context, *AssociatedDeviceRequest) (*AssociatedDeviceAllocationResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method AllocateAssociatedDevice not implemented")
 }
 func (UnimplementedResourcePluginServer) mustEmbedUnimplementedResourcePluginServer() {}
 func (UnimplementedResourcePluginServer) testEmbeddedByValue()                        {}
@@ -547,6 +603,60 @@ func _ResourcePlugin_GetTopologyAwareAllocatableResources_Handler(srv interface{
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ResourcePlugin_UpdateAllocatableAssociatedDevices_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UpdateAllocatableAssociatedDevicesRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ResourcePluginServer).UpdateAllocatableAssociatedDevices(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ResourcePlugin_UpdateAllocatableAssociatedDevices_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ResourcePluginServer).UpdateAllocatableAssociatedDevices(ctx, req.(*UpdateAllocatableAssociatedDevicesRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ResourcePlugin_GetAssociatedDeviceTopologyHints_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AssociatedDeviceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ResourcePluginServer).GetAssociatedDeviceTopologyHints(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ResourcePlugin_GetAssociatedDeviceTopologyHints_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ResourcePluginServer).GetAssociatedDeviceTopologyHints(ctx, req.(*AssociatedDeviceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _ResourcePlugin_AllocateAssociatedDevice_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AssociatedDeviceRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ResourcePluginServer).AllocateAssociatedDevice(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ResourcePlugin_AllocateAssociatedDevice_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ResourcePluginServer).AllocateAssociatedDevice(ctx, req.(*AssociatedDeviceRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // ResourcePlugin_ServiceDesc is the grpc.ServiceDesc for ResourcePlugin service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -593,6 +703,18 @@ var ResourcePlugin_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetTopologyAwareAllocatableResources",
 			Handler:    _ResourcePlugin_GetTopologyAwareAllocatableResources_Handler,
+		},
+		{
+			MethodName: "UpdateAllocatableAssociatedDevices",
+			Handler:    _ResourcePlugin_UpdateAllocatableAssociatedDevices_Handler,
+		},
+		{
+			MethodName: "GetAssociatedDeviceTopologyHints",
+			Handler:    _ResourcePlugin_GetAssociatedDeviceTopologyHints_Handler,
+		},
+		{
+			MethodName: "AllocateAssociatedDevice",
+			Handler:    _ResourcePlugin_AllocateAssociatedDevice_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -18,6 +18,7 @@ package kubelet
 
 import (
 	"context"
+	"errors"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
@@ -51,8 +52,12 @@ type resourcePluginAdmission struct {
 
 func (a *resourcePluginAdmission) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, ask func(lifecycle.PodAdmitHandler) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
 	resizing, err := a.isResize(attrs)
+	if resizing && err == nil {
+		// Ahead of the handlers, which could defer for ever what can never be done.
+		err = a.manager.CheckResizable(attrs.Pod)
+	}
 	if err != nil {
-		return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
+		return resizeRefusal(err)
 	}
 	for _, handler := range a.handlers {
 		if result := ask(handler); !result.Admit {
@@ -64,10 +69,17 @@ func (a *resourcePluginAdmission) admit(ctx context.Context, attrs *lifecycle.Po
 	}
 	if resizing {
 		if err := a.manager.Resize(ctx, attrs.Pod); err != nil {
-			return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
+			return resizeRefusal(err)
 		}
 	}
 	return lifecycle.PodAdmitResult{Admit: true}
+}
+
+func resizeRefusal(err error) lifecycle.PodAdmitResult {
+	if errors.Is(err, resourcemanager.ErrInfeasible) {
+		return lifecycle.PodAdmitResult{Reason: v1.PodReasonInfeasible, Message: err.Error()}
+	}
+	return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
 }
 
 func (a *resourcePluginAdmission) ShouldEvict(pod *v1.Pod) lifecycle.ShouldEvictResponse {

@@ -18,18 +18,22 @@ package kubelet
 
 import (
 	"context"
+	"maps"
 
+	"google.golang.org/protobuf/proto"
+	"k8s.io/apimachinery/pkg/types"
 	internalapi "k8s.io/cri-api/pkg/apis"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
+	kubepod "k8s.io/kubernetes/pkg/kubelet/pod"
 )
 
 // withResourcePluginValues keeps the kubelet's own runtime calls from racing
 // with the resource manager's, or undoing them.
 func (kl *Kubelet) withResourcePluginValues(runtime internalapi.RuntimeService) internalapi.RuntimeService {
 	if host, enabled := kl.containerManager.(cm.ResourcePluginHost); enabled {
-		return &resourcePluginRuntime{RuntimeService: runtime, manager: host.ResourceManager()}
+		return &resourcePluginRuntime{RuntimeService: runtime, manager: host.ResourceManager(), pods: kl.podManager}
 	}
 	return runtime
 }
@@ -37,6 +41,33 @@ func (kl *Kubelet) withResourcePluginValues(runtime internalapi.RuntimeService) 
 type resourcePluginRuntime struct {
 	internalapi.RuntimeService
 	manager *resourcemanager.Manager
+	pods    kubepod.Manager
+}
+
+func (r *resourcePluginRuntime) RunPodSandbox(ctx context.Context, config *runtimeapi.PodSandboxConfig, runtimeHandler string) (string, error) {
+	if pod, found := r.pods.GetPodByUID(types.UID(config.GetMetadata().GetUid())); found {
+		if err := r.manager.PreSandbox(pod); err != nil {
+			return "", err
+		}
+	}
+	return r.RuntimeService.RunPodSandbox(ctx, r.annotated(config), runtimeHandler)
+}
+
+// CreateContainer repeats the sandbox's annotations, since runtimes read the pod's classes from this copy.
+func (r *resourcePluginRuntime) CreateContainer(ctx context.Context, sandboxID string, config *runtimeapi.ContainerConfig, sandbox *runtimeapi.PodSandboxConfig) (string, error) {
+	return r.RuntimeService.CreateContainer(ctx, sandboxID, config, r.annotated(sandbox))
+}
+
+// annotated returns a sandbox's configuration with the plugins' annotations beneath the pod's own.
+func (r *resourcePluginRuntime) annotated(config *runtimeapi.PodSandboxConfig) *runtimeapi.PodSandboxConfig {
+	annotations := r.manager.SandboxAnnotations(types.UID(config.GetMetadata().GetUid()))
+	if len(annotations) == 0 {
+		return config
+	}
+	maps.Copy(annotations, config.Annotations)
+	config = proto.CloneOf(config)
+	config.Annotations = annotations
+	return config
 }
 
 func (r *resourcePluginRuntime) StartContainer(ctx context.Context, containerID string) error {

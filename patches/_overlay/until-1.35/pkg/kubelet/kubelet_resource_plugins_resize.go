@@ -18,10 +18,13 @@ package kubelet
 
 import (
 	"errors"
+	"strings"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
+	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 )
 
@@ -39,4 +42,12 @@ func (a *resourcePluginAdmission) isResize(attrs *lifecycle.PodAdmitAttributes) 
 
 func (s *resourcePluginStatus) SetPodStatus(logger klog.Logger, pod *v1.Pod, status v1.PodStatus) {
 	s.Manager.SetPodStatus(logger, pod, s.withAllocated(pod, status))
+}
+
+// SetPodResizePendingCondition brings back the reason that this release drops: it defers whatever an admit handler refuses.
+func (s *resourcePluginStatus) SetPodResizePendingCondition(podUID types.UID, reason, message string, observedGeneration int64) bool {
+	if strings.HasPrefix(message, resourcemanager.ErrInfeasible.Error()) {
+		reason = v1.PodReasonInfeasible
+	}
+	return s.Manager.SetPodResizePendingCondition(podUID, reason, message, observedGeneration)
 }

@@ -25,6 +25,8 @@ type Resource struct {
 	Options Options `json:"options"`
 	// Supplies is keyed by the names that the plugin reported.
 	Supplies map[string]Supply `json:"supplies,omitempty"`
+	// AssociatedDevices lists the device plugins' resources whose devices the plugin chooses.
+	AssociatedDevices []string `json:"associatedDevices,omitempty"`
 	// DirectSocket is set for a plugin that called Register itself. The plugin
 	// watcher will not find that one again after a restart.
 	DirectSocket string `json:"directSocket,omitempty"`
@@ -70,6 +72,10 @@ type Grant struct {
 	PodTotal float64 `json:"podTotal,omitempty"`
 	// Hint is what the plugin was told in Allocate.
 	Hint numa.Hint `json:"hint,omitzero"`
+	// Confined means that the cpusets must stay within the hint's nodes.
+	Confined bool `json:"confined,omitempty"`
+	// Devices holds the IDs that the plugin chose, by associated device resource.
+	Devices map[string][]string `json:"devices,omitempty"`
 	// Unconfirmed means that the plugin may no longer hold this, after a reboot,
 	// a loss of its state or an interrupted resize. No container starts on it.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`

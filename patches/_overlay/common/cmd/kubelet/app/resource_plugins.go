@@ -29,6 +29,7 @@ func resourcePluginSettings(c *kubeletconfig.KubeletConfiguration) cm.ResourcePl
 		NamesMap:        c.QoSResourceManagerResourceNamesMap,
 		NumericAligned:  c.NumericTopologyAlignResources,
 		FailurePolicies: c.QoSResourceManagerFailurePolicies,
+		NonResizable:    c.QoSResourceManagerNonResizableResources,
 	}
 }
 

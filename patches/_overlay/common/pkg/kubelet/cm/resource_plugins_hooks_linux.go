@@ -45,7 +45,12 @@ type resourcePluginAdmitHandler struct {
 }
 
 // admit runs the topology manager's admission of a new pod inside the resource manager's.
-func (cm *pluginContainerManager) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, topologyAdmit func() lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+func (cm *pluginContainerManager) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, topology func(*lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+	topologyAdmit := func() lifecycle.PodAdmitResult {
+		own := *attrs
+		own.Pod = cm.manager.WithoutAssociatedDevices(attrs.Pod)
+		return topology(&own)
+	}
 	// Plugins hear of a resize only after every other handler has accepted it.
 	if cm.isResize(attrs) {
 		return topologyAdmit()

@@ -22,7 +22,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -34,6 +33,7 @@ import (
 	kubefeatures "k8s.io/kubernetes/pkg/features"
 	pluginapi "k8s.io/kubernetes/pkg/kubelet/apis/resourceplugin/v1alpha1"
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpumanager"
+	"k8s.io/kubernetes/pkg/kubelet/cm/devicemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/memorymanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/numa"
@@ -74,6 +74,8 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		Node:               nodeRefFromNode(string(cm.NodeName)),
 		Recorder:           cm.recorder,
 		CgroupMounts:       cm.subsystems.MountPoints,
+		CPUNodes:           map[int]int{},
+		Devices:            devicemanager.ForResourcePlugins(cm.deviceManager),
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
@@ -90,6 +92,9 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		managerConfig.NUMANodes |= numa.MaskOf(node.Id)
 		for _, core := range node.Cores {
 			managerConfig.CPUs = managerConfig.CPUs.Union(cpuset.New(core.Threads...))
+			for _, cpu := range core.Threads {
+				managerConfig.CPUNodes[cpu] = node.Id
+			}
 		}
 	}
 	if cm.CPUManagerPolicy == string(cpumanager.PolicyStatic) {
@@ -230,8 +235,7 @@ func (cm *pluginContainerManager) GetResources(ctx context.Context, pod *v1.Pod,
 			opts.Envs = append(opts.Envs, kubecontainer.EnvVar{Name: name, Value: entry.Envs[name]})
 		}
 		for name, value := range entry.Annotations {
-			// The kubelet reads these back, also those that it sets only at times.
-			if !strings.HasPrefix(name, "io.kubernetes.container.") && !strings.HasPrefix(name, "io.kubernetes.pod.") {
+			if !resourcemanager.KubeletReadsAnnotation(name) {
 				opts.Annotations = append(opts.Annotations, kubecontainer.Annotation{Name: name, Value: value})
 			}
 		}

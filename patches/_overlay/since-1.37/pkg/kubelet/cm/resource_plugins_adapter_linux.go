@@ -62,7 +62,9 @@ func (cm *pluginContainerManager) InternalContainerLifecycle(logger klog.Logger)
 }
 
 func (h resourcePluginAdmitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return h.cm.admit(ctx, attrs, func() lifecycle.PodAdmitResult { return h.topology.Admit(ctx, attrs) })
+	return h.cm.admit(ctx, attrs, func(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+		return h.topology.Admit(ctx, attrs)
+	})
 }
 
 func (p resourcePluginHintProvider) GetTopologyHints(_ klog.Logger, pod *v1.Pod, container *v1.Container, _ lifecycle.Operation) map[string][]topologymanager.TopologyHint {

@@ -20,6 +20,8 @@ const (
 	PolicyNone    = "none"
 	PolicyNumeric = "numeric"
 	ScopePod      = "pod"
+
+	policyBestEffort = "best-effort"
 )
 
 // savedAffinityName stands for a container's saved affinity in a merge. No resource can have it.
@@ -28,6 +30,7 @@ const savedAffinityName = "(affinity)"
 // Topology is the machine, and how the topology manager is configured.
 type Topology struct {
 	Nodes          numa.Mask
+	CPUNodes       map[int]int
 	Policy, Scope  string
 	NumericAligned []string
 	Merge          func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)

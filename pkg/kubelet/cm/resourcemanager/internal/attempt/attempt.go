@@ -51,6 +51,8 @@ type party struct {
 	endpoint *endpoint.Endpoint
 	// overtaken means that the plugin has served another pod since it gave its hints.
 	overtaken bool
+	// hinted means that it has itself named NUMA nodes for the present step.
+	hinted bool
 	// dropped means that the attempt goes on without it.
 	dropped bool
 	// newHold means that the intent added the pod's hold, and no Allocate has followed.
@@ -62,6 +64,10 @@ func (a *Attempt) Cancel() { a.cancelled = true }
 
 // Slow reports whether one of the attempt's plugins is slow.
 func (a *Attempt) Slow() bool { return slices.ContainsFunc(a.plan.Plugins, (*store.Plugin).Slow) }
+
+func (a *Attempt) plugin(resource string) *store.Plugin {
+	return a.plan.Plugins[slices.IndexFunc(a.plan.Plugins, func(pl *store.Plugin) bool { return pl.Name == resource })]
+}
 
 func (a *Attempt) resizing() bool { return a.plan.Resized != nil }
 
@@ -112,7 +118,7 @@ func (a *Attempt) runStep(s step) {
 	// declined holds the plugins that are out of this step, if not of the attempt.
 	declined, hints := sets.New[string](), map[string][]numa.Hint{}
 	for _, pl := range slices.Concat(slow, quick) {
-		if a.active(pl) && a.parties[pl].endpoint.Options.Hints && a.topology.Policy != align.PolicyNone {
+		if a.active(pl) && a.topology.Policy != align.PolicyNone {
 			if list, ok := a.askHints(pl, s); !ok {
 				declined.Insert(pl.Name)
 			} else if list != nil {
@@ -128,7 +134,7 @@ func (a *Attempt) runStep(s step) {
 		_, hinted := hints[pl.Name]
 		for _, need := range request.Of(s.needs, pl.Name) {
 			if a.active(pl) && !declined.Has(pl.Name) && (ok || !hinted) {
-				a.allocate(pl, need, chosen, hinted)
+				a.allocate(pl, s, need, chosen, hinted)
 			}
 		}
 	}
@@ -145,9 +151,20 @@ func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool
 	if s.container.Name == "" {
 		r = request.Request{Pod: a.spec, Need: request.Total(a.spec, needs), PodScope: true}
 	}
-	a.parties[pl].overtaken = false
+	party := a.parties[pl]
+	party.overtaken = false
+	// A plugin's hints for its own resource may depend on the devices that it knows.
+	offers, ok := a.offers(pl, r)
+	if !ok {
+		return nil, false
+	}
 	var err error
-	a.call(pl, endpoint.MethodHints, func(e *endpoint.Endpoint) { hints, err = e.Hints(a.mon.Context(), r) })
+	if party.endpoint.Options.Hints && !r.Need.DevicesOnly {
+		a.call(pl, endpoint.MethodHints, func(e *endpoint.Endpoint) { hints, err = e.Hints(a.mon.Context(), r) })
+	}
+	if party.hinted = hints != nil; err == nil {
+		hints, err = a.withDeviceHints(pl, r, offers, hints)
+	}
 	if err != nil {
 		a.callFailed(pl, r, record.HintsRefused, err)
 	}
@@ -178,7 +195,7 @@ func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, 
 	return chosen, err == nil
 }
 
-func (a *Attempt) allocate(pl *store.Plugin, need request.Need, chosen align.Alignment, hinted bool) {
+func (a *Attempt) allocate(pl *store.Plugin, in step, need request.Need, chosen align.Alignment, hinted bool) {
 	if !a.recordIntent() || !a.active(pl) {
 		return
 	}
@@ -186,35 +203,60 @@ func (a *Attempt) allocate(pl *store.Plugin, need request.Need, chosen align.Ali
 		a.fail(&record.Failure{Cause: record.HintsExpired, Resources: []string{pl.Name}, Err: fmt.Errorf("the hints of resource plugin %q expired while another plugin was slow", pl.Name)}, true)
 		return
 	}
+	r, s, hint := a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
+	g := &record.Grant{Size: need.Size, Hint: hint, Confined: hint.Mask != 0 && a.confines(pl, in), Omissions: a.before[s].Omissions}
+	// The devices come first, since Katalyst's GPU plugin grants its memory on them.
+	var ok bool
+	if g.Devices, ok = a.chooseDevices(pl, r, hint); !ok || !need.DevicesOnly && !a.askEntries(pl, r, g) {
+		return
+	}
+	g.GrantedAt, a.results[s] = a.mon.Tick(), g
+	if chosen.Affinity.Mask != 0 {
+		a.affinity[s.Container] = chosen.Affinity
+	}
+}
+
+// confines reports whether a plugin's cpusets in a step must stay within the nodes that it is given.
+func (a *Attempt) confines(pl *store.Plugin, s step) bool {
+	// Hints for a whole pod do not say which of its containers they are for. Katalyst
+	// moves a reclaimed container wherever there is something to reclaim.
+	return a.topology.Strict() && a.parties[pl].hinted && len(request.Of(s.needs, pl.Name)) == 1 &&
+		a.spec.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelReclaimed
+}
+
+// askEntries calls Allocate, and reports whether the grant has got a usable answer.
+func (a *Attempt) askEntries(pl *store.Plugin, r request.Request, g *record.Grant) bool {
 	var (
-		r, s, hint = a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
+		s, e       = record.SlotOf(r.Need), a.parties[pl].endpoint
 		allocation endpoint.Allocation
 		err        error
 	)
 	a.ask(pl, s)
-	a.call(pl, endpoint.MethodAllocate, func(e *endpoint.Endpoint) { allocation, err = e.Allocate(a.mon.Context(), r, hint) })
+	a.call(pl, endpoint.MethodAllocate, func(e *endpoint.Endpoint) { allocation, err = e.Allocate(a.mon.Context(), r, g.Hint) })
 	if a.store.StandsBy(pl, allocation.Entries) {
-		return
+		return false
 	}
-	before := a.before[s]
-	entries := record.ReallocatedEntries(before.Entries, allocation.Entries)
+	g.Entries, g.Revision = record.ReallocatedEntries(a.before[s].Entries, allocation.Entries), allocation.Revision
+	if g.Entries != nil {
+		g.Placements, g.PlacementsStale = a.before[s].Placements, true
+	}
 	if err == nil {
 		grants := maps.Collect(a.pod.Grants())
 		maps.Copy(grants, a.results)
-		err = a.parties[pl].endpoint.Invalid(endpoint.MethodAllocate, record.Conflict(s, entries, maps.All(grants)))
+		err = e.Invalid(endpoint.MethodAllocate, record.Conflict(s, g.Entries, maps.All(grants)))
 	}
 	if err != nil {
 		a.callFailed(pl, r, record.AllocateRefused, err)
-		return
+		return false
 	}
-	g := &record.Grant{Size: need.Size, Hint: hint, Entries: entries, GrantedAt: a.mon.Tick(), Revision: allocation.Revision, Omissions: before.Omissions}
-	if entries != nil {
-		g.Placements, g.PlacementsStale = before.Placements, true
+	if g.Confined {
+		if err := e.Invalid(endpoint.MethodAllocate, a.topology.Check(g.Values(), g.Hint.Mask)); err != nil {
+			pl.LastError = err.Error()
+			a.fail(&record.Failure{Cause: record.Misaligned, Resources: []string{pl.Name}, Err: err}, true)
+			return false
+		}
 	}
-	a.results[s] = g
-	if chosen.Affinity.Mask != 0 {
-		a.affinity[s.Container] = chosen.Affinity
-	}
+	return true
 }
 
 // ask notes that a slot's intent can no longer simply be taken back.

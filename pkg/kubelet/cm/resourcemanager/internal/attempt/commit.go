@@ -69,6 +69,11 @@ func (a *Attempt) dropReplacedPlugins() {
 
 func (a *Attempt) replaced(pl *store.Plugin) bool { return pl.Endpoint() != a.parties[pl].endpoint }
 
+// discards reports whether a plugin's results go unused. What it gave a new pod before it failed is released with the rest.
+func (a *Attempt) discards(pl *store.Plugin) bool {
+	return a.replaced(pl) || pl.StandingBy() != "" || a.parties[pl].dropped && !a.started() && !a.pod.HasGrantFrom(pl.Name)
+}
+
 // commit puts the results in force once they are on disk.
 func (a *Attempt) commit() {
 	if a.over() || len(a.results) == 0 {
@@ -77,12 +82,7 @@ func (a *Attempt) commit() {
 	var undo func()
 	saved := a.saved(a.checkpoint.SaveAfter(func() bool {
 		a.dropReplacedPlugins()
-		for pl, party := range a.parties {
-			// What a plugin gave a new pod before it failed is released with the rest.
-			if a.replaced(pl) || pl.StandingBy() != "" || party.dropped && !a.started() && !a.pod.HasGrantFrom(pl.Name) {
-				maps.DeleteFunc(a.results, func(s record.Slot, _ *record.Grant) bool { return s.Resource == pl.Name })
-			}
-		}
+		maps.DeleteFunc(a.results, func(s record.Slot, _ *record.Grant) bool { return a.discards(a.plugin(s.Resource)) })
 		if a.over() || len(a.results) == 0 {
 			return false
 		}
@@ -91,6 +91,12 @@ func (a *Attempt) commit() {
 		a.settle()
 		return true
 	}))
+	if undo != nil && a.resizing() && !a.over() && !a.plan.Accepted() {
+		// No call is left to make, and the kubelet may be busy with a pod that needs these turns.
+		a.turns.release(a)
+		a.mon.Progress()
+		a.mon.Await(a.mon.Context(), func() bool { return a.over() || a.plan.Accepted() })
+	}
 	switch {
 	case undo == nil || a.pod.AttemptAbandoned():
 	case !saved || a.over():
@@ -140,6 +146,10 @@ func (a *Attempt) rollBack() {
 			a.pod.DropHold(pl.Name)
 			a.checkpoint.Changed()
 		}
+	}
+	if f := a.outcome.Fatal; a.resizing() && f != nil && f.Cause == record.Misaligned {
+		// A plugin that knows no resizes would keep what it has just taken, if it were asked for less.
+		a.store.StartAfresh(a.pod, a.plugin(f.Resources[0]))
 	}
 	a.store.ReleaseUnused(a.pod)
 	// Reports were not applied while the grants were unconfirmed.

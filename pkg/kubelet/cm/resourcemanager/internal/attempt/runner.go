@@ -13,6 +13,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
@@ -30,12 +31,13 @@ type Runner struct {
 	checkpoint *checkpointer.Checkpointer
 	notifier   *notify.Notifier
 	topology   align.Topology
+	devices    device.Manager
 	turns      turns
 }
 
 // NewRunner returns a Runner with every turn free.
-func NewRunner(mon *monitor.Monitor, s *store.Store, checkpoint *checkpointer.Checkpointer, notifier *notify.Notifier, topology align.Topology) *Runner {
-	return &Runner{mon: mon, store: s, checkpoint: checkpoint, notifier: notifier, topology: topology, turns: turns{}}
+func NewRunner(mon *monitor.Monitor, s *store.Store, checkpoint *checkpointer.Checkpointer, notifier *notify.Notifier, topology align.Topology, devices device.Manager) *Runner {
+	return &Runner{mon: mon, store: s, checkpoint: checkpoint, notifier: notifier, topology: topology, devices: devices, turns: turns{}}
 }
 
 // Plan is what an attempt is for.
@@ -47,6 +49,8 @@ type Plan struct {
 	Admission *Admission
 	// Resized is the pod as it will be, if the attempt is for a resize.
 	Resized *v1.Pod
+	// Accepted reports whether the kubelet takes that resize. It is asked, until it does, once the grants are on disk.
+	Accepted func() bool
 }
 
 // Outcome is how an attempt ended.
@@ -88,8 +92,9 @@ func (r *Runner) Start(plan Plan, done func(Outcome)) *Attempt {
 		for _, s := range a.steps() {
 			a.runStep(s)
 		}
+		a.assignDevices()
 		a.commit()
-		maps.DeleteFunc(r.turns, func(_ *store.Plugin, holder *Attempt) bool { return holder == a })
+		r.turns.release(a)
 		a.outcome.Abandoned = p.AttemptAbandoned() || r.mon.Stopped()
 		p.EndAttempt()
 		if !a.outcome.Abandoned {
@@ -124,4 +129,8 @@ func (t turns) take(a *Attempt) {
 		}
 		t[pl] = a
 	}
+}
+
+func (t turns) release(a *Attempt) {
+	maps.DeleteFunc(t, func(_ *store.Plugin, holder *Attempt) bool { return holder == a })
 }

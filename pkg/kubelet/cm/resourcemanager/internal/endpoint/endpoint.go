@@ -60,8 +60,13 @@ type Endpoint struct {
 	checker  *answer.Checker
 	onChange func()
 
+	// updatingDevices is full during a call to MethodUpdateDevices.
+	updatingDevices chan struct{}
+
 	mu   sync.Mutex
 	slow map[string]bool
+	// toldDevices holds the last update that the plugin took, by device resource.
+	toldDevices map[string]*pluginapi.UpdateAllocatableAssociatedDevicesRequest
 }
 
 func (s *Store) connect(ctx context.Context, registration Registration) (*Endpoint, error) {
@@ -82,6 +87,9 @@ func (s *Store) connect(ctx context.Context, registration Registration) (*Endpoi
 		checker:      s.checker,
 		onChange:     func() { s.onChange(registration.Resource) },
 		slow:         map[string]bool{},
+
+		updatingDevices: make(chan struct{}, 1),
+		toldDevices:     map[string]*pluginapi.UpdateAllocatableAssociatedDevicesRequest{},
 	}
 	// After a kubelet restart sockets are found in any order, so their age is the file's.
 	if info, err := os.Stat(registration.Socket); err == nil {

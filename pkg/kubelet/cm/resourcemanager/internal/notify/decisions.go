@@ -1,6 +1,8 @@
 package notify
 
 import (
+	"errors"
+
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
@@ -40,10 +42,13 @@ func (n *Notifier) Refused(p *record.Pod, rejection *policy.Rejection, inAdmissi
 
 // Resized logs the end of a resize that concerned a plugin.
 func (n *Notifier) Resized(p *record.Pod, err error) {
-	if err != nil {
-		n.Log(p).V(2).Info("Deferred a resize", "cause", err.Error())
-	} else {
+	switch {
+	case err == nil:
 		n.Log(p).V(2).Info("Resized a pod")
+	case errors.Is(err, policy.ErrInfeasible):
+		n.Log(p).V(2).Info("Refused a resize", "cause", err.Error())
+	default:
+		n.Log(p).V(2).Info("Deferred a resize", "cause", err.Error())
 	}
 }
 

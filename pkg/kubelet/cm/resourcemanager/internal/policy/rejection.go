@@ -22,7 +22,7 @@ func Reason(cause record.Cause) string {
 		return ReasonRefused
 	case record.Unaligned:
 		return ReasonUnaligned
-	case record.InvalidAnswer:
+	case record.InvalidAnswer, record.Misaligned:
 		return ReasonInvalidAnswer
 	}
 	return ""
@@ -44,7 +44,7 @@ func Judge(f *record.Failure, c Circumstances) *Rejection {
 	switch reason := Reason(f.Cause); {
 	case f.Cause == record.NoCheckpoint && c.FailsInOutage:
 		return &Rejection{ReasonUnavailable, f.Err.Error()}
-	case reason == "", c.MayHaveRun, c.RoomMayAppear && f.Cause != record.InvalidAnswer:
+	case reason == "", c.MayHaveRun, c.RoomMayAppear && reason != ReasonInvalidAnswer:
 		return nil
 	default:
 		return &Rejection{reason, f.Err.Error()}

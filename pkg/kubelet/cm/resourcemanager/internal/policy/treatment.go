@@ -42,7 +42,7 @@ const (
 // Treat returns the treatment of a pod with these needs, for a resource with this failure policy.
 func Treat(pod *v1.Pod, needs []request.Need, resource string, policy FailurePolicy) Treatment {
 	level := pod.Annotations[pluginapi.AnnotationQoSLevel]
-	requested := slices.DeleteFunc(request.Of(needs, resource), func(need request.Need) bool { return !need.Requested })
+	requested := slices.DeleteFunc(request.Of(needs, resource), func(need request.Need) bool { return !need.Requested && len(need.Devices) == 0 })
 	// The kubelet can run a container without a plugin for cpu or memory, and repair it later.
 	repairable := isCPUOrMemory(resource) || !slices.ContainsFunc(requested, func(need request.Need) bool { return !isCPUOrMemory(need.Name) })
 	switch {

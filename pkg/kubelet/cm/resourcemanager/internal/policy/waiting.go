@@ -7,6 +7,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 const (
@@ -80,16 +81,33 @@ func (f Facts) Why() error {
 	return nil
 }
 
-// Obstacle says what keeps a container from starting, or returns nil. A pod that
-// never ran starts whole or not at all.
+// Sandbox stands for the pod's sandbox where a container is named.
+const Sandbox = ""
+
+// holdsBack reports whether an unmet need is one that a container must wait for.
+func (f Facts) holdsBack(container string, need request.Need) bool {
+	switch {
+	case f.Treatment == Exempt || f.StartsWithout():
+		return false
+	// A pod that never ran starts whole or not at all.
+	case !f.Started:
+		return true
+	// One container that is refused need not cost a pod that has run the others.
+	case container == Sandbox:
+		return need.Container.Type == pluginapi.ContainerType_MAIN || f.Failure == nil || Reason(f.Failure.Cause) == ""
+	}
+	return need.Container.Name == container
+}
+
+// Obstacle says what keeps a container or the Sandbox from starting, or returns nil.
 func Obstacle(p *record.Pod, container string, facts func(p *record.Pod, resource string) Facts) error {
-	if p.IsEphemeral(container) {
+	if container != Sandbox && p.IsEphemeral(container) {
 		container = request.MainContainer(p.Spec())
 	}
 	var queued error
 	for _, need := range p.Unmet() {
 		f := facts(p, need.Resource)
-		if f.Started && need.Container.Name != container || f.Treatment == Exempt || f.StartsWithout() {
+		if !f.holdsBack(container, need) {
 			continue
 		}
 		if err := f.Why(); err != nil {

@@ -131,6 +131,9 @@ func (d *pass) dispatch(e *entry) {
 		q, r := d.Queue, e.resize
 		e.unansweredAt = 0
 		q.attempts[p.UID] = q.runner.Start(plan, func(outcome attempt.Outcome) { q.finish(plan, r, outcome) })
+		if r != nil {
+			r.attempt = q.attempts[p.UID]
+		}
 	}
 }
 
@@ -138,15 +141,16 @@ func (d *pass) dispatch(e *entry) {
 func (d *pass) plan(e *entry) attempt.Plan {
 	p, postponed := e.pod, false
 	plan, wanted := attempt.Plan{Pod: p, Admission: d.admissions[p.UID]}, p.Unmet()
-	if e.resize != nil {
-		plan.Resized, wanted = e.resize.spec, e.resize.needs
+	if r, q := e.resize, d.Queue; r != nil {
+		plan.Resized, plan.Accepted, wanted = r.spec, func() bool { return q.offerResize(r) }, r.needs
 	}
 	for _, need := range wanted {
 		pl, facts := d.store.Plugin(need.Resource), d.store.Facts(p, need.Resource)
-		if e.resize != nil && facts.Down {
-			d.endResize(e, facts.Why())
+		if r := e.resize; r != nil && (facts.Down || !d.before(r.lastTry.Add(resizePatience))) {
+			d.endTry(r, cmp.Or(facts.Why(), fmt.Errorf("resource plugin %q is busy with other pods", need.Resource)))
 			d.store.Changed(p)
-			return attempt.Plan{}
+			// What the resize went before is next.
+			return d.plan(e)
 		}
 		switch facts.Action(e.resize == nil && !facts.Down && d.stuck(pl, p)) {
 		case policy.Fail:

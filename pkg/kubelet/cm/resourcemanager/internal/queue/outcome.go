@@ -32,7 +32,7 @@ func (q *Queue) finish(plan attempt.Plan, r *resize, outcome attempt.Outcome) {
 	switch {
 	case outcome.Abandoned:
 	case r != nil:
-		q.concludeResize(p, r, outcome)
+		q.concludeResize(r, outcome)
 	default:
 		q.conclude(plan, e, outcome)
 	}

@@ -39,7 +39,10 @@ type Queue struct {
 	rejections map[types.UID]rejection
 	throttle   *throttle.Throttle
 	workers    workers
-	resizes    resizeRetries
+
+	resizes map[types.UID]*resize
+	// resizesWanted has the kubelet ask about its pending resizes again.
+	resizesWanted monitor.Signal
 }
 
 // entry is a pod's place in the queue.
@@ -64,14 +67,14 @@ func New(mon *monitor.Monitor, s *store.Store, notifier *notify.Notifier, runner
 		entries: map[types.UID]*entry{}, attempts: map[types.UID]*attempt.Attempt{}, admissions: map[types.UID]*attempt.Admission{},
 		rejections: map[types.UID]rejection{}, throttle: throttle.New(),
 		workers: workers{blocked: map[types.UID]sets.Set[string]{}, toSync: sets.New[types.UID](), wanted: monitor.NewSignal()},
-		resizes: resizeRetries{early: sets.New[types.UID](), wanted: monitor.NewSignal()},
+		resizes: map[types.UID]*resize{}, resizesWanted: monitor.NewSignal(),
 	}
 }
 
 // Start lets the Queue call the kubelet, which it does without the lock.
 func (q *Queue) Start(syncPods func(context.Context, []types.UID), retryResizes func(context.Context)) {
 	ctx := q.mon.Context()
-	q.mon.Go(func() { q.resizes.wanted.Serve(ctx, func() { retryResizes(ctx) }) })
+	q.mon.Go(func() { q.resizesWanted.Serve(ctx, func() { q.retryResizes(func() { retryResizes(ctx) }) }) })
 	q.mon.Go(func() {
 		q.workers.wanted.Serve(ctx, func() {
 			var uids []types.UID
@@ -83,7 +86,7 @@ func (q *Queue) Start(syncPods func(context.Context, []types.UID), retryResizes 
 
 // Len counts all that the Queue remembers about pods.
 func (q *Queue) Len() int {
-	return len(q.entries) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.resizes.early)
+	return len(q.entries) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.resizes)
 }
 
 // PodChanged puts a pod in the queue or takes it out, and wakes its worker if it can go on.
@@ -91,9 +94,8 @@ func (q *Queue) PodChanged(p *record.Pod) {
 	e := q.entries[p.UID]
 	if p.Phase() == record.Ended {
 		delete(q.workers.blocked, p.UID)
-		q.resizes.early.Delete(p.UID)
-		if e != nil && e.resize != nil {
-			q.endResize(e, ErrNotAdmitted)
+		if r := q.resizes[p.UID]; r != nil {
+			q.dropResize(r)
 		}
 	}
 	if len(p.Unmet()) > 0 {
@@ -127,9 +129,8 @@ func (q *Queue) RetryNow() {
 	for _, e := range q.entries {
 		e.pod.Retry.Until = time.Time{}
 	}
-	if q.resizes.deferred {
-		q.resizes.deferred = false
-		q.resizes.wanted.Send()
+	if len(q.resizes) > 0 {
+		q.resizesWanted.Send()
 	}
 }
 

@@ -20,6 +20,8 @@ const (
 	Unaligned
 	// InvalidAnswer is an answer that cannot be used.
 	InvalidAnswer
+	// Misaligned is an answer that reaches outside the NUMA nodes which a strict policy chose.
+	Misaligned
 )
 
 // Failure is why a pod got nothing from some of its plugins.

@@ -39,6 +39,10 @@ type Grant struct {
 	// Size is what the plugin was last asked for, and Hint what it was told.
 	Size request.Size
 	Hint numa.Hint
+	// Confined means that the cpusets must stay within the hint's nodes.
+	Confined bool
+	// Devices holds the IDs that the plugin chose, by associated device resource.
+	Devices map[string][]string
 	// Entries and Placements are keyed by the names in the plugin's replies.
 	Entries    map[string]state.Entry
 	Placements map[string]state.Placement
@@ -94,9 +98,12 @@ func (g *Grant) Revert(before Grant) bool {
 }
 
 // Values returns the grant's cgroup values.
-func (g *Grant) Values() cgroup.Values {
+func (g *Grant) Values() cgroup.Values { return ValuesOf(g.Entries) }
+
+// ValuesOf returns the cgroup values in entries.
+func ValuesOf(entries map[string]state.Entry) cgroup.Values {
 	values := cgroup.Values{}
-	for _, entry := range g.Entries {
+	for _, entry := range entries {
 		if entry.Value != "" {
 			values[entry.Property] = entry.Value
 		}

@@ -3,6 +3,8 @@ package record
 import (
 	"maps"
 	"slices"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 )
 
 // HoldPhase is how near a plugin is to having nothing for a pod.
@@ -74,6 +76,19 @@ func (p *Pod) Release(resource string, version uint64) {
 	}
 	delete(p.Failures, resource)
 	maps.DeleteFunc(p.grants, func(s Slot, _ *Grant) bool { return s.Resource == resource })
+}
+
+// StartAfresh takes a resource's hold to Releasing, and keeps its grants as Unconfirmed
+// at the sizes that the spec has. The checkpoint has that from version on.
+func (p *Pod) StartAfresh(resource string, version uint64) {
+	if h := p.holds[resource]; h != nil {
+		h.phase, h.AfterVersion = max(h.phase, Releasing), version
+	}
+	for _, need := range request.Of(p.needs, resource) {
+		if g := p.grants[SlotOf(need)]; g != nil {
+			g.Unconfirm(need.Size)
+		}
+	}
 }
 
 // ReleaseUnused takes the holds that have no grant to Releasing, and reports whether there were any.

@@ -27,7 +27,10 @@ func (p *Pod) Stored() (stored state.Pod, found bool) {
 		if container.Grants == nil {
 			container.Grants = map[string]state.Grant{}
 		}
-		container.Grants[s.Resource] = state.Grant{Request: g.Size.Quantity, PodTotal: g.Size.PodTotal, Hint: g.Hint, Unconfirmed: g.phase == Unconfirmed, Entries: g.Entries, Placements: g.Placements}
+		container.Grants[s.Resource] = state.Grant{
+			Request: g.Size.Quantity, PodTotal: g.Size.PodTotal, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
+			Unconfirmed: g.phase == Unconfirmed, Entries: g.Entries, Placements: g.Placements,
+		}
 		stored.Containers[s.Container] = container
 	}
 	return stored, true
@@ -59,7 +62,10 @@ func (p *Pod) Restore(stored state.Pod, resources map[string]state.Resource, nod
 			case options.Reconcile || options.Pushes:
 				phase = Restored
 			}
-			p.grants[Slot{name, resource}] = &Grant{Size: request.Size{Quantity: g.Request, PodTotal: g.PodTotal}, Hint: g.Hint, Entries: g.Entries, Placements: g.Placements, PlacementsStale: g.Entries != nil, phase: phase}
+			p.grants[Slot{name, resource}] = &Grant{
+				Size: request.Size{Quantity: g.Request, PodTotal: g.PodTotal}, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
+				Entries: g.Entries, Placements: g.Placements, PlacementsStale: g.Entries != nil, phase: phase,
+			}
 		}
 	}
 }

@@ -35,11 +35,19 @@ func (r Request) HintsMessage() *pluginapi.ResourceRequest {
 		PodRole:          r.Pod.Labels[pluginapi.LabelPodRole],
 		PodType:          r.Pod.Annotations[pluginapi.AnnotationPodType],
 		ResourceName:     r.Need.Name,
-		ResourceRequests: map[string]float64{r.Need.Name: r.Need.Quantity},
+		ResourceRequests: r.quantities(),
 		Labels:           r.Pod.Labels,
 		Annotations:      r.annotations(),
 		NativeQosClass:   string(v1qos.GetPodQOS(r.Pod)),
 	}
+}
+
+func (r Request) quantities() map[string]float64 {
+	quantities := map[string]float64{r.Need.Name: r.Need.Quantity}
+	for resource, count := range r.Need.Devices {
+		quantities[resource] = float64(count)
+	}
+	return quantities
 }
 
 func (r Request) annotations() map[string]string {

@@ -31,8 +31,12 @@ type Need struct {
 	// Resource is the plugin's name, and Name the one that the container used.
 	Resource, Name string
 	Size
-	// Requested is false if the plugin only sees the container by asking for all of them.
+	// Requested is false if the plugin sees the container only for its devices, or by asking for all containers.
 	Requested bool
+	// Devices counts the container's associated devices, by resource.
+	Devices map[string]int
+	// DevicesOnly means that the plugin is asked about nothing else.
+	DevicesOnly bool
 }
 
 // Size is the part of a need that a resize can change.
@@ -60,6 +64,8 @@ type Rules struct {
 	NamesMap map[string]string
 	// Owned holds every owned resource, and whether its plugin asks for all containers.
 	Owned map[string]bool
+	// Associated holds, by owned resource, the device resources whose devices its plugin chooses.
+	Associated map[string][]string
 }
 
 // MainContainer returns the name of a pod's main container.
@@ -127,19 +133,19 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 	resources := slices.Sorted(maps.Keys(r.Owned))
 	for _, container := range Containers(pod) {
 		for _, owned := range resources {
-			names := r.namesFor(owned, container.requests)
+			names, devices := r.namesFor(owned, container.requests), r.devicesFor(owned, pod, container)
 			switch {
 			case len(names) > 0 && !leftAlone(pod, owned):
 				if len(names) > 1 {
 					conflict = fmt.Errorf("container %q requests both %s and %s, which are the same resource on this node", container.Name, names[0], names[1])
 				}
-				need := Need{Container: container, Resource: owned, Name: string(names[0]), Size: Size{Quantity: amount(names[0], container.requests[names[0]])}, Requested: true}
+				need := Need{Container: container, Resource: owned, Name: string(names[0]), Size: Size{Quantity: amount(names[0], container.requests[names[0]])}, Requested: true, Devices: devices}
 				if container.Type == pluginapi.ContainerType_MAIN && need.toldPodTotal() {
 					need.PodTotal = amount(names[0], podTotals(pod)[names[0]])
 				}
 				needs = append(needs, need)
-			case r.Owned[owned]:
-				needs = append(needs, Need{Container: container, Resource: owned, Name: owned})
+			case r.Owned[owned] || len(devices) > 0:
+				needs = append(needs, Need{Container: container, Resource: owned, Name: owned, Devices: devices, DevicesOnly: !r.Owned[owned]})
 			}
 		}
 	}
@@ -155,6 +161,26 @@ func (r Rules) namesFor(owned string, requests v1.ResourceList) []v1.ResourceNam
 	}
 	slices.Sort(names)
 	return names
+}
+
+func (r Rules) devicesFor(owned string, pod *v1.Pod, container Container) (devices map[string]int) {
+	for _, resource := range r.Associated[owned] {
+		if count := container.requests[v1.ResourceName(resource)]; !count.IsZero() && !servedByDRA(pod, container.Name, resource) {
+			if devices == nil {
+				devices = map[string]int{}
+			}
+			devices[resource] = int(count.Value())
+		}
+	}
+	return devices
+}
+
+// servedByDRA reports whether the scheduler has turned a container's request for an extended resource into a claim.
+func servedByDRA(pod *v1.Pod, container, resource string) bool {
+	claim := pod.Status.ExtendedResourceClaimStatus
+	return claim != nil && slices.ContainsFunc(claim.RequestMappings, func(m v1.ContainerExtendedResourceRequest) bool {
+		return m.ContainerName == container && m.ResourceName == resource
+	})
 }
 
 // Of returns a new list of the needs that are for one resource.
@@ -174,9 +200,16 @@ func Total(pod *v1.Pod, needs []Need) Need {
 	containers := Containers(pod)
 	total := needs[max(0, slices.IndexFunc(needs, func(n Need) bool { return n.Requested }))]
 	total.Container = containers[slices.IndexFunc(containers, func(c Container) bool { return c.Type == pluginapi.ContainerType_MAIN })]
-	if total.Requested {
-		name := v1.ResourceName(total.Name)
-		total.Quantity = amount(name, podTotals(pod)[name])
+	totals := podTotals(pod)
+	if name := v1.ResourceName(total.Name); total.Requested {
+		total.Quantity = amount(name, totals[name])
+	}
+	total.Devices = map[string]int{}
+	for _, need := range needs {
+		for resource := range need.Devices {
+			count := totals[v1.ResourceName(resource)]
+			total.Devices[resource] = int(count.Value())
+		}
 	}
 	return total
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
@@ -74,7 +76,7 @@ func (pl *Plugin) StandingBy() string { return pl.standingBy }
 
 // Slow reports whether admission should not wait for the plugin.
 func (pl *Plugin) Slow() bool {
-	return pl.endpoint != nil && (pl.endpoint.Slow(endpoint.MethodHints, endpoint.MethodAllocate) ||
+	return pl.endpoint != nil && (pl.endpoint.Slow(endpoint.MethodHints, endpoint.MethodAllocate, endpoint.MethodDeviceHints, endpoint.MethodAllocateDevice) ||
 		pl.phase == Syncing && pl.endpoint.Slow(endpoint.MethodPoll, endpoint.MethodWatch))
 }
 
@@ -102,6 +104,7 @@ func (s *Store) Connect(pl *Plugin, e *endpoint.Endpoint) context.Context {
 	if e.Registration.Direct {
 		pl.DirectSocket = e.Registration.Socket
 	}
+	s.associate(pl, e.AssociatedDevices)
 	// A new instance may set other properties than the last.
 	s.standBy(pl, s.config.Reserved.ForResource(pl.Name))
 	s.checkpoint.Changed()
@@ -110,6 +113,25 @@ func (s *Store) Connect(pl *Plugin, e *endpoint.Endpoint) context.Context {
 	ctx, cancel := context.WithCancel(s.mon.Context())
 	pl.endSession = cancel
 	return ctx
+}
+
+// associate lets a plugin choose the devices of those resources that no other plugin has.
+func (s *Store) associate(pl *Plugin, resources []string) {
+	pl.AssociatedDevices = nil
+	for _, resource := range sets.List(sets.New(resources...)) {
+		plugins := s.Plugins()
+		other := slices.IndexFunc(plugins, func(other *Plugin) bool {
+			return other.Name == resource || slices.Contains(other.AssociatedDevices, resource)
+		})
+		switch {
+		case !s.config.HasDevices || !v1helper.IsExtendedResourceName(v1.ResourceName(resource)):
+			s.notifier.Node(v1.EventTypeWarning, notify.Unsupported, fmt.Sprintf("Resource plugin %q lists %.317q as an associated device, which no device plugin can offer", pl.Name, resource))
+		case other >= 0:
+			s.notifier.Node(v1.EventTypeWarning, notify.NameConflict, fmt.Sprintf("Resource plugin %q lists %s as an associated device, which stays with resource plugin %q", pl.Name, resource, plugins[other].Name))
+		default:
+			pl.AssociatedDevices = append(pl.AssociatedDevices, resource)
+		}
+	}
 }
 
 // Synced makes a Syncing plugin Ready. No pod may then be refused for what it holds for an orphan.

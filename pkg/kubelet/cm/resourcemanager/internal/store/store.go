@@ -11,13 +11,13 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -27,7 +27,9 @@ type Config struct {
 	FailurePolicies map[string]string
 	Reserved        policy.Reserved
 	BootID          string
-	NUMANodes       numa.Mask
+	Topology        align.Topology
+	// HasDevices means that there is a device manager.
+	HasDevices bool
 }
 
 // Hooks are how the parts that build on the Store hear of changes.
@@ -68,7 +70,7 @@ func New(config Config, hooks Hooks, mon *monitor.Monitor, checkpoint *checkpoin
 	}
 	for uid, pod := range stored.Pods {
 		p := s.Find(uid)
-		p.Restore(pod, stored.Resources, config.NUMANodes, stored.BootID != config.BootID)
+		p.Restore(pod, stored.Resources, config.Topology.Nodes, stored.BootID != config.BootID)
 		for _, resource := range p.Holders() {
 			s.Own(resource)
 		}
@@ -139,6 +141,13 @@ func (s *Store) End(p *record.Pod) {
 	s.Changed(p)
 }
 
+// StartAfresh has a plugin release a running pod, and then grant it again before any new pod.
+// It is for a plugin that cannot be trusted to undo a resize.
+func (s *Store) StartAfresh(p *record.Pod, pl *Plugin) {
+	p.StartAfresh(pl.Name, s.checkpoint.Changed())
+	pl.restoringSince = time.Now()
+}
+
 // ReleaseUnused makes sure that a waiting pod holds nothing. RemovePod takes all
 // of a pod's containers, so one that has run keeps what it may have.
 func (s *Store) ReleaseUnused(p *record.Pod) {
@@ -161,10 +170,10 @@ func (s *Store) Changed(p *record.Pod) {
 
 // Rules says which requests go to which plugins.
 func (s *Store) Rules() request.Rules {
-	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins))}
+	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), Associated: map[string][]string{}}
 	for name, pl := range s.plugins {
 		if pl.standingBy == "" {
-			rules.Owned[name] = pl.Options.AllContainers
+			rules.Owned[name], rules.Associated[name] = pl.Options.AllContainers, pl.AssociatedDevices
 		}
 	}
 	return rules
