@@ -15,3 +15,15 @@ test-compat: katalyst-programs ## Check the wire format against Katalyst's own g
 	go test -count=1 ./test/compat/wire
 
 node-specs: compat-programs
+
+KATALYST := $(TESTBED)/katalyst
+
+$(KATALYST)/katalyst-agent: build/tools/katalyst/go.mod
+	@echo "==> Building Katalyst's agent (about 4 minutes the first time)"
+	go -C build/tools/katalyst build -ldflags '-s -w' -o $(@D)/ tool
+	install -m 644 "$$(go -C build/tools/katalyst list -m -f '{{.Dir}}' github.com/kubewharf/katalyst-api)"/config/crd/bases/*.yaml $(@D)
+	@touch $@
+
+.PHONY: test-katalyst
+test-katalyst: node-specs $(KATALYST)/katalyst-agent ## Run Katalyst's real agent in the guest (FOCUS=regexp)
+	$(GINKGO) --timeout=60m --focus="$$FOCUS" --label-filter=katalyst $(NODE_SPECS)

@@ -55,7 +55,7 @@ node-specs: testbed kubelet programs $(TESTBED)/bin/ginkgo
 
 .PHONY: test-node
 test-node: node-specs ## Run the node specs (FOCUS=regexp, LABELS='!guest', PROCS=4)
-	$(GINKGO) --procs=$(PROCS) --timeout=40m --focus="$$FOCUS" --label-filter="!soak && !bench && !dist$${LABELS:+ && ($$LABELS)}" $(NODE_SPECS)
+	$(GINKGO) --procs=$(PROCS) --timeout=40m --focus="$$FOCUS" --label-filter="!soak && !bench && !dist && !katalyst$${LABELS:+ && ($$LABELS)}" $(NODE_SPECS)
 
 .PHONY: soak-node
 soak-node: node-specs ## Churn pods on a real node while killing its parts (SOAK_TIME=10m, SEED=)

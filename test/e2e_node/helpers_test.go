@@ -128,6 +128,7 @@ func expectWaiting(ctx context.Context, n *framework.Node, pod *v1.Pod, resource
 	Eventually(ctx, n.PodEvents(pod, "WaitingForResourcePlugin")).Should(ContainElement(ContainSubstring(resource)))
 	Expect(n.Phase(pod)(ctx)).To(Equal(v1.PodPending))
 	Expect(n.Container(ctx, pod.UID, framework.Main)).Error().To(MatchError(ContainSubstring("0 running containers")))
+	Expect(n.Sandboxes(ctx, pod.UID)).To(BeEmpty())
 }
 
 // expectFailure waits until a pod has failed for this reason, with this in its message.

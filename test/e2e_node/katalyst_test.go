@@ -12,7 +12,6 @@ import (
 	. "github.com/onsi/gomega"
 	v1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 	stockapi "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
@@ -71,19 +70,15 @@ func describeKatalyst(version string) bool {
 			polls := framework.Must(agent.PolledCPUs(pod, main)(ctx))
 			return polls[len(polls)-1]
 		}
-		resize := func(ctx context.Context, pod *v1.Pod, cpu string) {
-			GinkgoHelper()
-			patch := fmt.Sprintf(`{"spec": {"containers": [{"name": %q, "resources": {"requests": {"cpu": %q}, "limits": {"cpu": %[2]q}}}]}}`, main, cpu)
-			framework.Must(node.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, []byte(patch), metav1.PatchOptions{}, "resize"))
-		}
 
 		It("pin a NUMA-bound pod whose main container is not its first", func(ctx context.Context) {
 			pod := katalyst.Bound(framework.PodOf("bound",
-				framework.Container("helper", "cpu=100m", "memory=16Mi"), framework.Container(main, "cpu=1", "memory=32Mi")))
+				framework.Container("helper", "cpu=100m", "memory=16Mi"), framework.Container(main, "cpu=800m", "memory=32Mi")))
 			pod.Spec.InitContainers = []v1.Container{
 				framework.Script("setup", "true", "cpu=100m", "memory=16Mi"), framework.Sidecar("proxy", "cpu=100m", "memory=16Mi")}
 			pod.Annotations[pluginapi.AnnotationMainContainer] = main
 			pod.Annotations[pluginapi.AnnotationPodType] = "service"
+			pod.Annotations[pluginapi.AnnotationPodTotal] = `{"cpu":"0"}`
 			pod.Labels[pluginapi.LabelPodRole] = "database"
 			pod = node.RunPod(ctx, pod)
 
@@ -93,7 +88,8 @@ func describeKatalyst(version string) bool {
 				HaveField("PodName", pod.Name), HaveField("PodNamespace", pod.Namespace),
 				HaveField("PodRole", "database"), HaveField("PodType", "service"), HaveField("NativeQosClass", "Guaranteed"),
 				HaveField("ContainerType", pluginapi.ContainerType_MAIN), HaveField("ContainerIndex", BeEquivalentTo(1)),
-				HaveField("ResourceRequests", Equal(map[string]float64{"cpu": 1})), HaveField("Labels", Equal(pod.Labels)),
+				HaveField("ResourceRequests", Equal(map[string]float64{"cpu": 0.8})), HaveField("Labels", Equal(pod.Labels)),
+				HaveField("Annotations", HaveKeyWithValue(pluginapi.AnnotationPodTotal, `{"cpu":"1","memory":"64Mi"}`)),
 				HaveField("Hint.Nodes", HaveLen(1)),
 			))
 			Expect(agent.LastAllocate(ctx, "cpu", pod, "helper").Request).To(SatisfyAll(
@@ -111,6 +107,9 @@ func describeKatalyst(version string) bool {
 
 			By("listing only app containers for Katalyst's reporter")
 			holdings := map[string]map[string]float64{"helper": {}, main: {"cpu": 1, "memory": 32 << 20}}
+			if version == katalyst.Newest {
+				holdings[main]["memory"] = 64 << 20
+			}
 			Eventually(ctx, agent.Holdings(katalyst.ReporterSocket, pod)).Should(Equal(holdings))
 			Expect(framework.Must(agent.Report(ctx, katalyst.ReporterSocket)).Pod(pod.Name)).To(SatisfyAll(
 				HaveField("Role", "database"), HaveField("Type", "service"), HaveField("Labels", Equal(pod.Labels)),
@@ -254,7 +253,7 @@ func describeKatalyst(version string) bool {
 		It("are told of a resize", func(ctx context.Context) {
 			pod := node.RunPod(ctx, framework.Pod("shared", "cpu=200m", "memory=32Mi"))
 			pool := afterRampUp(ctx, pod)
-			resize(ctx, pod, "400m")
+			node.Resize(ctx, pod, "cpu=400m", "memory=32Mi")
 			Eventually(ctx, agent.History("cpu", pod)).Should(HaveExactElements(
 				"GetTopologyHints main", "Allocate main", "GetTopologyHints main", "Allocate main"))
 			Expect(agent.LastAllocate(ctx, "cpu", pod, main)).To(SatisfyAll(
@@ -267,21 +266,6 @@ func describeKatalyst(version string) bool {
 			Eventually(ctx, node.CPUs(pod, main)).Should(Equal(pool))
 			Expect(agent.History("memory", pod)(ctx)).To(HaveLen(2))
 		})
-
-		if version == katalyst.Newest {
-			It("keep a dedicated pod as it is when they refuse its resize", func(ctx context.Context) {
-				pod := node.RunPod(ctx, katalyst.Bound(framework.Pod("bound", "cpu=1", "memory=32Mi")))
-				cpus := node.Birth(ctx, pod, main).CPUs
-				resize(ctx, pod, "500m")
-				Eventually(ctx, func() (*v1.Pod, error) { return node.GetPod(ctx, pod) }).Should(HaveField("Status.Conditions", ContainElement(SatisfyAll(
-					HaveField("Type", v1.PodResizePending), HaveField("Message", ContainSubstring("can't be resized"))))))
-				Expect(node.CPUs(pod, main)(ctx)).To(Equal(cpus))
-
-				By("letting its container start again")
-				restartedContainer(ctx, node, pod, main)
-				Expect(node.Birth(ctx, pod, main).CPUs).To(Equal(cpus))
-			})
-		}
 
 		It("are found again when the kubelet restarts, and when they do", func(ctx context.Context) {
 			pod := node.RunPod(ctx, katalyst.Bound(framework.Pod("bound", "cpu=1", "memory=32Mi")))

@@ -119,12 +119,35 @@ var _ = Describe("Resizing a pinned pod", func() {
 		Eventually(ctx, size).Should(Equal(large))
 	})
 
-	It("is tried again after one slow answer, before the kubelet's own retry in three minutes", func(ctx context.Context) {
-		plugin.SetFaults(ctx, scripted.Fault{Method: scripted.Allocate, Delay: 3 * time.Second})
+	It("lands once when its calls take longer than the kubelet can wait", func(ctx context.Context) {
+		plugin.SetFaults(ctx, scripted.Fault{Method: scripted.GetHints, Delay: 1300 * time.Millisecond}, scripted.Fault{Method: scripted.Allocate, Delay: 1300 * time.Millisecond})
 		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
-		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("slow to answer")))
+		Eventually(ctx, size, 30*time.Second).Should(Equal(large))
+		Eventually(ctx, resizeConditions(n, pod)).Should(BeEmpty())
+		Expect(n.PodEvents(pod, "ResizeDeferred")(ctx)).To(ContainElement(ContainSubstring("working on the resize")))
+		Expect(plugin.Calls(scripted.Allocate, pod)(ctx)).To(HaveLen(2))
+	})
+
+	It("is tried again soon after a refusal, before the kubelet's own retry in three minutes", func(ctx context.Context) {
+		plugin.SetFaults(ctx, scripted.Fault{Method: scripted.GetHints, Refuse: "ramping up"})
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Deferred"), ContainSubstring("ramping up")))
 		plugin.SetFaults(ctx)
-		Eventually(ctx, size, time.Minute).Should(Equal(large))
+		Eventually(ctx, size, 15*time.Second).Should(Equal(large))
+	})
+
+	It("is infeasible, with no call, if the resource is set as not resizable", func(ctx context.Context) {
+		n.Kubelet.Config["qosResourceManagerNonResizableResources"] = []string{"cpu"}
+		n.RestartKubelet(ctx)
+		plugin.WaitServing(ctx)
+		n.Resize(ctx, pod, "cpu=1500m", "memory=64Mi")
+		Eventually(ctx, resizeConditions(n, pod)).Should(And(HavePrefix("Infeasible"), ContainSubstring("cpu is not resizable")))
+
+		By("letting another resource through")
+		n.Resize(ctx, pod, "cpu=500m", "memory=128Mi")
+		Eventually(ctx, container.Limits).Should(HaveField("Memory", BeEquivalentTo(128<<20)))
+		Expect(size(ctx)).To(Equal(small))
+		Expect(plugin.Calls(scripted.GetHints, pod)(ctx)).To(HaveLen(1))
 	})
 
 	It("restores a plugin's values after the kubelet's own update", func(ctx context.Context) {

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,17 +18,21 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// devicePlugin offers one device on each of some NUMA nodes, and names a container's in $DEVICES.
+// devicePlugin offers devices on each of some NUMA nodes, and names a container's in $DEVICES.
 type devicePlugin struct {
 	deviceapi.UnimplementedDevicePluginServer
-	resource string
-	nodes    []int
+	resource  string
+	nodes     []int
+	perNode   int
+	unhealthy string
 }
 
 func runDevicePlugin(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("device-plugin", flag.ExitOnError)
 	resource := flags.String("resource", "example.com/device", "the resource to offer")
 	nodeList := flags.String("numa-nodes", "0", "the NUMA nodes that have a device")
+	perNode := flags.Int("per-node", 1, "how many devices each has; they are numbered from the node's number times this")
+	unhealthy := flags.String("unhealthy", "", "the ID of a device that has failed")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -35,7 +40,7 @@ func runDevicePlugin(ctx context.Context, args []string) error {
 	if err != nil {
 		return fmt.Errorf("--numa-nodes: %w", err)
 	}
-	plugin := &devicePlugin{resource: *resource, nodes: nodes.List()}
+	plugin := &devicePlugin{resource: *resource, nodes: nodes.List(), perNode: *perNode, unhealthy: *unhealthy}
 	for ctx.Err() == nil {
 		if err := plugin.serve(ctx); err != nil && ctx.Err() == nil {
 			return err
@@ -78,11 +83,17 @@ func (*devicePlugin) GetDevicePluginOptions(context.Context, *deviceapi.Empty) (
 func (p *devicePlugin) ListAndWatch(_ *deviceapi.Empty, stream deviceapi.DevicePlugin_ListAndWatchServer) error {
 	var devices []*deviceapi.Device
 	for _, node := range p.nodes {
-		devices = append(devices, &deviceapi.Device{
-			ID:       fmt.Sprintf("device-%d", node),
-			Health:   deviceapi.Healthy,
-			Topology: &deviceapi.TopologyInfo{Nodes: []*deviceapi.NUMANode{{ID: int64(node)}}},
-		})
+		for i := range p.perNode {
+			device := &deviceapi.Device{
+				ID:       fmt.Sprintf("device-%d", node*p.perNode+i),
+				Health:   deviceapi.Healthy,
+				Topology: &deviceapi.TopologyInfo{Nodes: []*deviceapi.NUMANode{{ID: int64(node)}}},
+			}
+			if device.ID == p.unhealthy {
+				device.Health = deviceapi.Unhealthy
+			}
+			devices = append(devices, device)
+		}
 	}
 	if err := stream.Send(&deviceapi.ListAndWatchResponse{Devices: devices}); err != nil {
 		return err
@@ -95,7 +106,7 @@ func (*devicePlugin) Allocate(_ context.Context, request *deviceapi.AllocateRequ
 	response := &deviceapi.AllocateResponse{}
 	for _, container := range request.GetContainerRequests() {
 		response.ContainerResponses = append(response.ContainerResponses, &deviceapi.ContainerAllocateResponse{
-			Envs: map[string]string{"DEVICES": strings.Join(container.GetDevicesIds(), ",")},
+			Envs: map[string]string{"DEVICES": strings.Join(slices.Sorted(slices.Values(container.GetDevicesIds())), ",")},
 		})
 	}
 	return response, nil

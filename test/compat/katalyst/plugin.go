@@ -10,12 +10,14 @@ import (
 	"sync"
 	"time"
 
+	v1 "k8s.io/api/core/v1"
 	pluginapi "k8s.io/kubelet/pkg/apis/resourceplugin/v1alpha1"
 )
 
 const (
 	reclaimedMilliCPU  = "resource.katalyst.kubewharf.io/reclaimed_millicpu"
 	resizingAnnotation = "pod.kubernetes.io/inplace-update-resizing"
+	podTotalAnnotation = "pod.kubernetes.io/pod-aggregated-requests"
 	// grantedAnnotation is in a container's first reply and in no later one.
 	grantedAnnotation = "katalyst.example.com/granted-"
 )
@@ -105,6 +107,15 @@ func parseRequest(req *pluginapi.ResourceRequest) (*grant, error) {
 	if !found {
 		return nil, fmt.Errorf("no request is named %s", name)
 	}
+	if encoded, sent := req.Annotations[podTotalAnnotation]; sent && booksPodTotal && req.ContainerType == pluginapi.ContainerType_MAIN {
+		var totals v1.ResourceList
+		if err := json.Unmarshal([]byte(encoded), &totals); err != nil {
+			return nil, err
+		}
+		// Katalyst takes a missing name for zero.
+		total := totals[v1.ResourceName(name)]
+		quantity = float64(total.MilliValue()) / 1000
+	}
 	if name == reclaimedMilliCPU {
 		quantity /= 1000
 	}
@@ -113,6 +124,10 @@ func parseRequest(req *pluginapi.ResourceRequest) (*grant, error) {
 		return nil, fmt.Errorf("unknown QoS level %s", want.Level)
 	}
 	return want, nil
+}
+
+func isResize(req *pluginapi.ResourceRequest) bool {
+	return understandsResize && req.Annotations[resizingAnnotation] == pluginapi.KatalystValueTrue
 }
 
 func (p *plugin) GetTopologyHints(_ context.Context, req *pluginapi.ResourceRequest) (*pluginapi.ResourceHintsResponse, error) {
@@ -133,7 +148,11 @@ func (p *plugin) hints(req *pluginapi.ResourceRequest) (*pluginapi.ListOfTopolog
 	if err != nil || req.ContainerType == pluginapi.ContainerType_INIT || (want.Bound && want.Sidecar) {
 		return nil, err
 	}
-	if old := p.held[req.PodUid][req.ContainerName]; old != nil && old.Quantity >= want.Quantity && len(old.Nodes) > 0 {
+	switch old := p.held[req.PodUid][req.ContainerName]; {
+	case old == nil:
+	case isResize(req) && old.Level == pluginapi.KatalystQoSLevelDedicatedCores:
+		return nil, errors.New("dedicated_cores pods can't be resized")
+	case old.Quantity >= want.Quantity && len(old.Nodes) > 0:
 		return hintsFor(old.Nodes), nil
 	}
 	return p.policy.hints(p.held, want)
@@ -159,12 +178,10 @@ func (p *plugin) allocate(req *pluginapi.ResourceRequest) (*pluginapi.ResourceAl
 	}
 
 	old := pod[req.ContainerName]
-	resizing := old != nil && understandsResize && req.Annotations[resizingAnnotation] == pluginapi.KatalystValueTrue
+	resizing := old != nil && isResize(req)
 	switch {
 	case req.ContainerType == pluginapi.ContainerType_INIT:
 		return reply, nil
-	case resizing && old.Level == pluginapi.KatalystQoSLevelDedicatedCores:
-		return nil, errors.New("dedicated_cores pods can't be resized")
 	case resizing && !old.RampUpUntil.IsZero():
 		return nil, errors.New("a pod can't be resized during its ramp-up")
 	case !resizing && old != nil && old.Quantity >= want.Quantity:

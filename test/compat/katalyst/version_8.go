@@ -6,7 +6,7 @@ import pluginapi "k8s.io/kubelet/pkg/apis/resourceplugin/v1alpha1"
 
 // This file is Katalyst v0.5.0 to v0.5.7, built with go.mod.
 
-const understandsResize = false
+const understandsResize, booksPodTotal = false, false
 
 // requestedName returns the key of the only request.
 func requestedName(req *pluginapi.ResourceRequest) string {

@@ -6,7 +6,7 @@ import pluginapi "k8s.io/kubelet/pkg/apis/resourceplugin/v1alpha1"
 
 // This file is Katalyst from v0.5.43, built with pre2.mod.
 
-const understandsResize = true
+const understandsResize, booksPodTotal = true, true
 
 // requestedName returns the key that the request is looked up by.
 func requestedName(req *pluginapi.ResourceRequest) string { return req.ResourceName }

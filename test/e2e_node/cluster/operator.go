@@ -1,3 +1,5 @@
+// Package cluster sets up the testbed's cluster by the manual's own commands, and
+// holds the specs that need systemd, kubeadm, a scheduler or controllers.
 package cluster
 
 import (
@@ -13,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/yaml"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/manual"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
@@ -26,18 +29,18 @@ type Operator struct {
 	Package int
 
 	log      io.Writer
-	followed sets.Set[Section]
+	followed sets.Set[manual.Section]
 }
 
 // NewOperator returns an Operator that writes its commands, and their output, to log.
 func NewOperator(cluster *testbed.Cluster, log io.Writer) *Operator {
-	return &Operator{Cluster: cluster, Package: 1, log: log, followed: sets.New[Section]()}
+	return &Operator{Cluster: cluster, Package: 1, log: log, followed: sets.New[manual.Section]()}
 }
 
 // Follow runs a section's commands, each where it says, with the worker as the
 // node. It returns what they printed.
-func (o *Operator) Follow(ctx context.Context, section Section) (string, error) {
-	steps, err := findBlocks(o.Checkout(), section.Page, func(b block) bool { return b.section == section && b.isStep() })
+func (o *Operator) Follow(ctx context.Context, section manual.Section) (string, error) {
+	steps, err := manual.Find(o.Checkout(), section.Page, func(b manual.Block) bool { return b.Section == section && b.IsStep() })
 	if err != nil {
 		return "", fmt.Errorf("%v: %w", section, err)
 	}
@@ -45,8 +48,8 @@ func (o *Operator) Follow(ctx context.Context, section Section) (string, error) 
 	var printed strings.Builder
 	for _, step := range steps {
 		began := time.Now()
-		_, _ = fmt.Fprint(o.log, step.text)
-		output, err := o.run(ctx, step.text)
+		_, _ = fmt.Fprint(o.log, step.Text)
+		output, err := o.run(ctx, step.Text)
 		if err != nil {
 			return "", fmt.Errorf("%v: %w", section, err)
 		}
@@ -59,7 +62,7 @@ func (o *Operator) Follow(ctx context.Context, section Section) (string, error) 
 func (o *Operator) run(ctx context.Context, script string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
 	defer cancel()
-	if strings.HasPrefix(script, onWorkstation) {
+	if strings.HasPrefix(script, manual.OnWorkstation) {
 		return o.Shell(ctx, "NODE="+o.Worker.Name+"\n"+script)
 	}
 	output, err := o.Worker.Shell(ctx, fmt.Sprintf("PACKAGE=$(echo ./packages/%d/*.deb)\n%s", o.Package, script))
@@ -80,7 +83,7 @@ func (o *Operator) AddNodes(ctx context.Context) error {
 	if err := errors.Join(err, yaml.UnmarshalStrict(example, &o.Light.Kubelet.Config)); err != nil {
 		return err
 	}
-	if _, err := o.Follow(ctx, Section{"vendors.md", "Adding a node"}); err != nil {
+	if _, err := o.Follow(ctx, manual.Section{Page: "vendors.md", Heading: "Adding a node"}); err != nil {
 		return err
 	}
 	if err := o.Join(ctx); err != nil {
@@ -92,13 +95,13 @@ func (o *Operator) AddNodes(ctx context.Context) error {
 // Deploy installs the chart, and has the scheduler go by what the reporters publish.
 func (o *Operator) Deploy(ctx context.Context) error {
 	for _, heading := range []string{"Installing the chart", "Scheduling by topology"} {
-		if _, err := o.Follow(ctx, Section{"deploy.md", heading}); err != nil {
+		if _, err := o.Follow(ctx, manual.Section{Page: "deploy.md", Heading: heading}); err != nil {
 			return err
 		}
 	}
 	// The scheduler's cache takes in only the nodes that have a report when it starts.
 	for _, n := range o.Nodes() {
-		if _, err := o.run(ctx, onWorkstation+fmt.Sprintf(awaitReport, n.Name)); err != nil {
+		if _, err := o.run(ctx, manual.OnWorkstation+fmt.Sprintf(awaitReport, n.Name)); err != nil {
 			return fmt.Errorf("wait for the report of node %s: %w", n.Name, err)
 		}
 	}
@@ -110,9 +113,9 @@ const awaitReport = `until kubectl get noderesourcetopology %s -o 'jsonpath={.zo
 
 // StartTopologyScheduler restarts the scheduler with the manual's configuration.
 func (o *Operator) StartTopologyScheduler() error {
-	blocks, err := findBlocks(o.Checkout(), "reporter.md", func(b block) bool { return strings.Contains(b.text, "kind: KubeSchedulerConfiguration") })
+	blocks, err := manual.Find(o.Checkout(), "reporter.md", func(b manual.Block) bool { return strings.Contains(b.Text, "kind: KubeSchedulerConfiguration") })
 	if err != nil {
 		return fmt.Errorf("the scheduler's configuration: %w", err)
 	}
-	return o.StartScheduler([]byte(blocks[0].text))
+	return o.StartScheduler([]byte(blocks[0].Text))
 }

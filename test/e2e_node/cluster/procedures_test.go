@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/manual"
 )
 
 const staticCPUManager = `cpuManagerPolicy: static
@@ -158,10 +159,10 @@ var _ = Describe("The manual, on a node that has the static CPU manager,", Label
 
 	It("has no procedure that no spec follows", func() {
 		// The specs of the other cluster follow these.
-		followed := s.followed.Union(sets.New(Section{"vendors.md", "Adding a node"}, Section{"deploy.md", "Scheduling by topology"}, Section{"deploy.md", "Trying it"}))
+		followed := s.followed.Union(sets.New(manual.Section{Page: "vendors.md", Heading: "Adding a node"}, manual.Section{Page: "deploy.md", Heading: "Scheduling by topology"}, manual.Section{Page: "deploy.md", Heading: "Trying it"}))
 		for _, page := range []string{"deploy.md", "vendors.md"} {
-			for _, step := range framework.Must(findBlocks(s.Checkout(), page, block.isStep)) {
-				Expect(followed).To(HaveKey(step.section))
+			for _, step := range framework.Must(manual.Find(s.Checkout(), page, manual.Block.IsStep)) {
+				Expect(followed).To(HaveKey(step.Section))
 			}
 		}
 	})

@@ -20,6 +20,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/manual"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
@@ -64,7 +65,7 @@ func startSite(ctx context.Context, name, kubeletConfig string) site {
 func (s site) follow(ctx context.Context, page, heading string) string {
 	GinkgoHelper()
 	By(fmt.Sprintf("following %q in %s", heading, page))
-	return framework.Must(s.Follow(ctx, Section{page, heading}))
+	return framework.Must(s.Follow(ctx, manual.Section{Page: page, Heading: heading}))
 }
 
 func (s site) onWorker(ctx context.Context, script string) string {

@@ -88,6 +88,14 @@ type Container struct {
 	node *Node
 }
 
+// Sandboxes lists a pod's sandboxes, ready or not.
+func (n *Node) Sandboxes(ctx context.Context, pod types.UID) ([]*cri.PodSandbox, error) {
+	list, err := n.Runtime.ListPodSandbox(ctx, &cri.ListPodSandboxRequest{Filter: &cri.PodSandboxFilter{
+		LabelSelector: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(pod)},
+	}})
+	return list.GetItems(), err
+}
+
 // Container finds a running container. It needs neither the kubelet nor the API server.
 func (n *Node) Container(ctx context.Context, pod types.UID, name string) (*Container, error) {
 	list, err := n.Runtime.ListContainers(ctx, &cri.ListContainersRequest{Filter: &cri.ContainerFilter{

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/cluster"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/manual"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
@@ -57,7 +58,7 @@ func run(ctx context.Context) (err error) {
 		return err
 	}
 	fmt.Println("==> Running a Deployment")
-	if _, err := operator.Follow(ctx, cluster.Section{Page: "deploy.md", Heading: "Trying it"}); err != nil {
+	if _, err := operator.Follow(ctx, manual.Section{Page: "deploy.md", Heading: "Trying it"}); err != nil {
 		return err
 	}
 	kubeconfig := filepath.Join(output, "testbed/kubeconfig")

@@ -1,4 +1,4 @@
-// Package katalyst drives the stand-in for Katalyst's agent, from test/compat, on a test node.
+// Package katalyst drives Katalyst's agent on a test node: the real one, or the stand-in from test/compat.
 package katalyst
 
 import (

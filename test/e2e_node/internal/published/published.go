@@ -24,14 +24,16 @@ import (
 type Kind struct {
 	// Path is that of the kind's collection on the API server.
 	Path string
-	// file is where `make crds` puts the project's own CRD.
+	// file is where, in _output, the build puts the project's own CRD.
 	file string
 }
 
-// The two kinds.
+// The kinds.
 var (
-	NRT = Kind{"/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies", "noderesourcetopologies.yaml"}
-	CNR = Kind{"/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources", "customnoderesources.yaml"}
+	NRT = Kind{"/apis/topology.node.k8s.io/v1alpha2/noderesourcetopologies", "crds/noderesourcetopologies.yaml"}
+	CNR = Kind{"/apis/node.katalyst.kubewharf.io/v1alpha1/customnoderesources", "crds/customnoderesources.yaml"}
+	// AgentCNR is CNR as Katalyst's real agent needs it.
+	AgentCNR = Kind{CNR.Path, "testbed/katalyst/node.katalyst.kubewharf.io_customnoderesources.yaml"}
 )
 
 // API reaches the objects through a control plane.
@@ -51,7 +53,7 @@ func (a API) Install(ctx context.Context, kinds ...Kind) error {
 		return err
 	}
 	for _, kind := range kinds {
-		text, err := os.ReadFile(filepath.Join(output, "crds", kind.file))
+		text, err := os.ReadFile(filepath.Join(output, kind.file))
 		if err != nil {
 			return fmt.Errorf("run `make crds`: %w", err)
 		}

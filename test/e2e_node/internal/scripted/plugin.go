@@ -150,7 +150,7 @@ func (s Script) allocatable() *api.GetTopologyAwareAllocatableResourcesResponse 
 
 func (p *plugin) GetResourcePluginOptions(context.Context, *api.Empty) (*api.ResourcePluginOptions, error) {
 	s := p.script()
-	return &api.ResourcePluginOptions{WithTopologyAlignment: !s.NoHints, NeedReconcile: s.Poll, PreStartRequired: s.PreStart}, nil
+	return &api.ResourcePluginOptions{WithTopologyAlignment: !s.NoHints, NeedReconcile: s.Poll, PreStartRequired: s.PreStart, AssociatedDevices: s.AssociatedDevices}, nil
 }
 
 func (p *plugin) GetFeatures(context.Context, *extension.GetFeaturesRequest) (*extension.GetFeaturesResponse, error) {
@@ -208,6 +208,13 @@ func (p *plugin) Allocate(ctx context.Context, request *api.ResourceRequest) (*a
 	// This fails only if the call has timed out, and then nobody is listening.
 	_ = grpc.SetTrailer(ctx, metadata.Pairs(extension.RevisionTrailer, strconv.FormatUint(p.revision, 10)))
 	return &api.ResourceAllocationResponse{AllocationResult: s.allocation(grant)}, nil
+}
+
+func (p *plugin) AllocateAssociatedDevice(_ context.Context, request *api.AssociatedDeviceRequest) (*api.AssociatedDeviceAllocationResponse, error) {
+	offer := request.DeviceRequest[slices.IndexFunc(request.DeviceRequest, func(r *api.DeviceRequest) bool { return r.DeviceName == request.DeviceName })]
+	others := slices.DeleteFunc(offer.AvailableDevices, func(id string) bool { return slices.Contains(offer.ReusableDevices, id) })
+	ids := slices.Concat(others, offer.ReusableDevices)
+	return &api.AssociatedDeviceAllocationResponse{AllocationResult: &api.AssociatedDeviceAllocation{AllocatedDevices: ids[len(ids)-int(offer.DeviceRequest):]}}, nil
 }
 
 func (p *plugin) PreStartContainer(context.Context, *api.PreStartContainerRequest) (*api.PreStartContainerResponse, error) {

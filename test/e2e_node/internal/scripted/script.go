@@ -20,6 +20,7 @@ const (
 	GetOptions     = "GetResourcePluginOptions"
 	GetHints       = "GetTopologyHints"
 	Allocate       = "Allocate"
+	AllocateDevice = "AllocateAssociatedDevice"
 	PreStart       = "PreStartContainer"
 	RemovePod      = "RemovePod"
 	GetAllocations = "GetResourcesAllocation"
@@ -63,6 +64,9 @@ type Script struct {
 	BindMemory bool
 	// NeedsNodes refuses an Allocate whose hint names no NUMA node.
 	NeedsNodes bool
+
+	// AssociatedDevices are the resources whose devices it chooses: the last of those offered.
+	AssociatedDevices []string
 
 	Faults []Fault
 }

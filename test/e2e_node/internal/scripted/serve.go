@@ -106,16 +106,20 @@ func readJSON(file string, into any) error {
 // intercept records each call and applies the script's faults to it.
 func (p *plugin) intercept(ctx context.Context, request any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 	call := Call{Time: time.Now(), Instance: p.instance, Method: path.Base(info.FullMethod)}
-	if r, ok := request.(interface{ GetPodUid() string }); ok {
+	about := request
+	if r, ok := request.(*api.AssociatedDeviceRequest); ok {
+		about = r.GetResourceRequest()
+	}
+	if r, ok := about.(interface{ GetPodUid() string }); ok {
 		call.PodUID = r.GetPodUid()
 	}
-	if r, ok := request.(interface{ GetPodName() string }); ok {
+	if r, ok := about.(interface{ GetPodName() string }); ok {
 		call.Pod = r.GetPodName()
 	}
-	if r, ok := request.(interface{ GetContainerName() string }); ok {
+	if r, ok := about.(interface{ GetContainerName() string }); ok {
 		call.Container = r.GetContainerName()
 	}
-	call.Request, _ = request.(*api.ResourceRequest)
+	call.Request, _ = about.(*api.ResourceRequest)
 	if err := json.NewEncoder(p.calls).Encode(call); err != nil {
 		return nil, err
 	}

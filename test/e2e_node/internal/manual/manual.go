@@ -1,6 +1,5 @@
-// Package cluster sets up the testbed's cluster by the manual's own commands, and
-// holds the specs that need systemd, kubeadm, a scheduler or controllers.
-package cluster
+// Package manual reads the blocks of commands and settings in docs, so that specs can run them as written.
+package manual
 
 import (
 	"fmt"
@@ -17,34 +16,35 @@ type Section struct {
 
 // The comments with which a block of commands says where it runs.
 const (
-	onNode        = "# On the node\n"
-	onWorkstation = "# On your workstation\n"
+	OnNode        = "# On the node\n"
+	OnWorkstation = "# On your workstation\n"
 )
 
 var blockOrHeading = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$|^##+ ([^\n]+)$")
 
-// block is a fenced block of a page.
-type block struct {
-	section        Section
-	language, text string
+// Block is a fenced block of a page.
+type Block struct {
+	Section        Section
+	Language, Text string
 }
 
-func (b block) isStep() bool {
-	return b.language == "sh" && (strings.HasPrefix(b.text, onNode) || strings.HasPrefix(b.text, onWorkstation))
+// IsStep reports whether a block holds commands that say where they run.
+func (b Block) IsStep() bool {
+	return b.Language == "sh" && (strings.HasPrefix(b.Text, OnNode) || strings.HasPrefix(b.Text, OnWorkstation))
 }
 
-// findBlocks returns the blocks of a page in docs that match. There must be some.
-func findBlocks(checkout, page string, match func(block) bool) ([]block, error) {
+// Find returns the blocks of a page in docs that match. There must be some.
+func Find(checkout, page string, match func(Block) bool) ([]Block, error) {
 	text, err := os.ReadFile(filepath.Join(checkout, "docs", page))
 	if err != nil {
 		return nil, err
 	}
-	var blocks []block
+	var blocks []Block
 	section := Section{Page: page}
 	for _, found := range blockOrHeading.FindAllStringSubmatch(string(text), -1) {
 		if found[3] != "" {
 			section.Heading = found[3]
-		} else if b := (block{section, found[1], found[2]}); match(b) {
+		} else if b := (Block{section, found[1], found[2]}); match(b) {
 			blocks = append(blocks, b)
 		}
 	}
