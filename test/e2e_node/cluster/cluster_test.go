@@ -30,6 +30,9 @@ var _ = Describe("The cluster of make cluster", Label("workloads"), Ordered, Con
 		Expect(s.Deploy(ctx)).To(Succeed())
 	})
 	AfterEach(func(ctx context.Context) {
+		if static == nil {
+			return
+		}
 		framework.Must(s.Shell(ctx, "kubectl delete deployments,jobs --all; kubectl delete pods --field-selector metadata.name!="+static.Name))
 	})
 

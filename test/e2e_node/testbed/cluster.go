@@ -67,6 +67,9 @@ func StartCluster(ctx context.Context, options ClusterOptions) (_ *Cluster, err 
 	if err := c.initPhases("upload-config all --kubeconfig="+adminKubeconfig, "bootstrap-token --skip-token-print --kubeconfig="+adminKubeconfig); err != nil {
 		return nil, err
 	}
+	if err := c.publishNodeCertificatesDir(ctx); err != nil {
+		return nil, err
+	}
 	if err := c.startControllerManager(); err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/agent"
@@ -118,6 +120,22 @@ func (c *ControlPlane) configureWithKubeadm(bootstrapToken, kubeletConfig string
 		"--egress-selector-config-file=egress.yaml", "--kubelet-preferred-address-types=Hostname",
 	}
 	return c.writeCredentials(authority, "system:node:"+LightNode+",light,system:nodes")
+}
+
+// publishNodeCertificatesDir takes the host's folder out of the configuration that joining nodes read.
+func (c *ControlPlane) publishNodeCertificatesDir(ctx context.Context) error {
+	configMaps := c.Client.CoreV1().ConfigMaps(metav1.NamespaceSystem)
+	for name, key := range map[string]string{"kubeadm-config": "ClusterConfiguration", "kubelet-config": "kubelet"} {
+		config, err := configMaps.Get(ctx, name, metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		config.Data[key] = strings.ReplaceAll(config.Data[key], c.dir, "/etc/kubernetes")
+		if _, err := configMaps.Update(ctx, config, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // pointAtLoopback corrects a kubeconfig that has the advertised address, which exists only on nodes.
