@@ -207,7 +207,7 @@ var _ = Describe("The topology reporter", framework.Shared, func() {
 		Eventually(ctx, view.attributes).Should(reporterFingerprint(shared, bound, mirror, slow))
 
 		framework.Must(n.Run(ctx, "sh", "-c", "rm "+testbed.StaticPodDir+"/*.json"))
-		Expect(pods.Delete(ctx, slow.Name, *metav1.NewDeleteOptions(1))).To(Succeed())
+		Expect(mainOf(ctx, n, slow).Kill(ctx)).To(Succeed())
 		n.DeletePods(ctx, pending, slow, mirror)
 		Eventually(ctx, view.attributes).Should(reporterFingerprint(shared, bound))
 	})

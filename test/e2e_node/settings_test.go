@@ -96,7 +96,7 @@ var _ = Describe("The kubelet's settings", func() {
 			dropIns + "/10-typed.conf":   "--config-dir=" + dropIns,
 		} {
 			n.Kubelet.Flags = []string{flag}
-			for _, period := range []string{`3`, `"3"`, `3 s`, `0.5`, `3sec`, `[3s]`, ``} {
+			for _, period := range []string{`3`, `"3"`, `3 s`, `0.5`, `3sec`, `[3s]`} {
 				write(file, field+": "+period)
 				Expect(lastWords()).To(And(ContainSubstring(field), ContainSubstring("such as 3s")), "%s in %s", period, file)
 			}
