@@ -1,28 +1,22 @@
 package resourcemanager
 
 import (
-	"context"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
 
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/attempt"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/offer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 )
 
 // WithoutAssociatedDevices returns a pod as the topology manager is to see it: without
-// the devices that a plugin has yet to choose, which the device manager would choose itself.
+// the associated devices that it has yet to get, which the device manager would choose itself.
 func (m *Manager) WithoutAssociatedDevices(spec *v1.Pod) *v1.Pod {
-	var needs []request.Need
-	m.mon.Locked(func() {
-		p := m.store.Pod(spec.UID)
-		needs, _ = m.store.Rules().Needs(spec)
-		needs = slices.DeleteFunc(needs, func(need request.Need) bool {
-			return len(need.Devices) == 0 || p.Spec() != nil && m.store.Facts(p, need.Resource).StartsWithout()
-		})
-	})
+	var rules request.Rules
+	m.mon.Locked(func() { rules = m.store.Rules() })
+	needs, _ := rules.Needs(spec)
+	needs = slices.DeleteFunc(needs, func(need request.Need) bool { return len(need.Devices) == 0 })
 	if len(needs) == 0 {
 		return spec
 	}
@@ -72,7 +66,5 @@ func (m *Manager) assignIfMissing(spec *v1.Pod, container, resource string, coun
 		reusable := stock.ForContainer(spec, container, count).Reusable
 		chosen = reusable[:min(count, len(reusable))]
 	}
-	ctx, cancel := context.WithTimeout(m.mon.Context(), attempt.AssignTimeout)
-	defer cancel()
-	return m.config.Devices.Assign(ctx, spec, container, resource, chosen)
+	return m.config.Devices.Assign(m.mon.Context(), spec, container, resource, chosen)
 }

@@ -203,6 +203,41 @@ func TestPodThatStartsWithoutAChoiceStillGetsDevices(t *testing.T) {
 	})
 }
 
+func TestPluginIsToldOfDevicesThatAPodGotWithoutIt(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		plugin, _ := n.startGPUPlugin()
+		plugin.change(func() {
+			// As Katalyst does, it repeats its choice until the pod is released.
+			plugin.onRemove = func(types.UID) { plugin.heal() }
+			plugin.after = func(_ call, reply any) {
+				if choice, ok := reply.(*pluginapi.AssociatedDeviceAllocationResponse); ok {
+					choice.AllocationResult.AllocatedDevices = []string{"gpu1"}
+				}
+			}
+		})
+		plugin.on(endpoint.MethodAllocateDevice, delay(5*time.Second))
+		spec := newPod("a", gpu+"=1")
+		spec.Spec.PriorityClassName = "system-node-critical"
+		n.run(spec)
+		n.wait(time.Minute)
+		assert.Equal(t, []string{"gpu0"}, n.gpusOf("a"))
+		assert.Equal(t, []string{"gpu0"}, n.checkpoint().Pods["a"].Containers[mainContainer].Grants[gpuMemory].Devices[gpu])
+	})
+}
+
+func TestSlowDevicePluginHoldsUpOnlyItsOwnPods(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		n.gpus.preparing = 20 * time.Second
+		n.startPlugin(cpu)
+		n.startGPUPlugin()
+		require.Nil(t, n.add(newPod("slow", "cpu=1", gpu+"=1")))
+		n.run(newPod("other", "cpu=1"))
+		assert.False(t, n.runtime.running("slow"))
+		n.wait(20 * time.Second)
+		assert.True(t, n.runtime.running("slow"))
+	})
+}
+
 func TestPodWaitsForTheDevicePlugin(t *testing.T) {
 	scenario(t, nil, func(t *testing.T, n *node) {
 		devices := n.gpus.List(gpu)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,8 @@ type fakeDevices struct {
 	devices   []device.Device
 	held      map[endpoint.Key][]string
 	assignErr error
+	// preparing is how long the device plugin takes.
+	preparing time.Duration
 }
 
 func newFakeDevices(activePods func() []*v1.Pod) *fakeDevices {
@@ -72,6 +75,7 @@ func (f *fakeDevices) Assign(_ context.Context, pod *v1.Pod, container, resource
 		}
 		return nil
 	}
+	time.Sleep(f.preparing)
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
 	count := containers[slices.IndexFunc(containers, func(c v1.Container) bool { return c.Name == container })].Resources.Requests[gpu]
 	for _, d := range f.List(resource) {

@@ -170,8 +170,24 @@ func TestRefusedResizeIsRetriedWithAGrowingBackoff(t *testing.T) {
 		cpus.on(endpoint.MethodHints, refuse)
 		n.with(func() { n.resizeRetries = 0 })
 		require.Error(t, n.resize("a", 4))
-		n.wait(24 * time.Hour)
-		n.with(func() { assert.Equal(t, 15, n.resizeRetries, "the kubelet's own timer takes over") })
+		n.wait(time.Hour)
+		n.with(func() { assert.Equal(t, 32, n.resizeRetries) })
+	})
+}
+
+func TestSlowRefusedResizesDoNotRetryEachOther(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		n.run(newPod("a", "cpu=1"))
+		n.run(newPod("b", "cpu=1"))
+		cpus.on(endpoint.MethodHints, func(ctx context.Context, c call) error {
+			time.Sleep(3 * time.Second)
+			return refuse(ctx, c)
+		})
+		require.Error(t, n.resize("a", 2))
+		require.Error(t, n.resize("b", 2))
+		n.wait(time.Hour)
+		assert.Less(t, len(cpus.callsTo(endpoint.MethodHints)), 2*32)
 	})
 }
 

@@ -55,6 +55,8 @@ type party struct {
 	hinted bool
 	// dropped means that the attempt goes on without it.
 	dropped bool
+	// startAfresh means that only a release will make it give up what it has for the pod.
+	startAfresh bool
 	// newHold means that the intent added the pod's hold, and no Allocate has followed.
 	newHold bool
 }
@@ -251,7 +253,8 @@ func (a *Attempt) askEntries(pl *store.Plugin, r request.Request, g *record.Gran
 	}
 	if g.Confined {
 		if err := e.Invalid(endpoint.MethodAllocate, a.topology.Check(g.Values(), g.Hint.Mask)); err != nil {
-			pl.LastError = err.Error()
+			// A plugin that knows no resizes would keep what it has just taken, if it were asked for less.
+			pl.LastError, a.parties[pl].startAfresh = err.Error(), a.resizing()
 			a.fail(&record.Failure{Cause: record.Misaligned, Resources: []string{pl.Name}, Err: err}, true)
 			return false
 		}

@@ -145,11 +145,9 @@ func (a *Attempt) rollBack() {
 		if party.newHold {
 			a.pod.DropHold(pl.Name)
 			a.checkpoint.Changed()
+		} else if party.startAfresh {
+			a.store.StartAfresh(a.pod, pl)
 		}
-	}
-	if f := a.outcome.Fatal; a.resizing() && f != nil && f.Cause == record.Misaligned {
-		// A plugin that knows no resizes would keep what it has just taken, if it were asked for less.
-		a.store.StartAfresh(a.pod, a.plugin(f.Resources[0]))
 	}
 	a.store.ReleaseUnused(a.pod)
 	// Reports were not applied while the grants were unconfirmed.

@@ -1,12 +1,10 @@
 package attempt
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
@@ -17,9 +15,6 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
-
-// AssignTimeout bounds a device plugin's Allocate, to which the device manager gives no deadline.
-const AssignTimeout = 30 * time.Second
 
 // offers returns what a plugin may choose from for a request, and makes sure that it knows those devices.
 func (a *Attempt) offers(pl *store.Plugin, r request.Request) (offers []offer.Offer, ok bool) {
@@ -97,6 +92,11 @@ func (a *Attempt) chooseDevices(pl *store.Plugin, r request.Request, hint numa.H
 			err = a.parties[pl].endpoint.Invalid(endpoint.MethodAllocateDevice, o.CheckWithin(chosen[o.Resource], hint.Mask))
 		}
 		if err != nil {
+			// A container that did not wait has got other devices than the plugin chose. Katalyst
+			// repeats its choice, whatever it is offered, until the pod is released.
+			if last := a.pod.Failures[pl.Name]; a.started() && endpoint.KindOf(err) == endpoint.Invalid && (last == nil || last.Cause != record.InvalidAnswer) {
+				a.parties[pl].startAfresh = true
+			}
 			a.callFailed(pl, r, record.AllocateRefused, err)
 			return nil, false
 		}
@@ -113,12 +113,11 @@ func (a *Attempt) assignDevices() {
 			continue
 		}
 		for resource, ids := range a.results[s].Devices {
+			// A slow device plugin must not hold up the pods that wait for these turns.
+			a.turns.release(a)
+			a.mon.Progress()
 			var err error
-			a.mon.Unlocked(func() {
-				ctx, cancel := context.WithTimeout(a.mon.Context(), AssignTimeout)
-				defer cancel()
-				err = a.devices.Assign(ctx, a.spec, s.Container, resource, ids)
-			})
+			a.mon.Unlocked(func() { err = a.devices.Assign(a.mon.Context(), a.spec, s.Container, resource, ids) })
 			if err != nil {
 				delete(a.results, s)
 				a.fail(assignFailure(s, resource, err), true)

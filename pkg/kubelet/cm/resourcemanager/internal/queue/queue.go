@@ -129,8 +129,10 @@ func (q *Queue) RetryNow() {
 	for _, e := range q.entries {
 		e.pod.Retry.Until = time.Time{}
 	}
-	if len(q.resizes) > 0 {
-		q.resizesWanted.Send()
+	for _, r := range q.resizes {
+		if r.outdated = true; r.phase == deferred {
+			q.resizesWanted.Send()
+		}
 	}
 }
 

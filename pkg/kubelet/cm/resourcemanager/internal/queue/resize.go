@@ -52,7 +52,11 @@ type resize struct {
 	// firstTry and lastTry are when tries began, and askedAt is the tick of the kubelet's latest question.
 	firstTry, lastTry time.Time
 	askedAt           uint64
-	retry             *time.Timer
+	// notBefore is when the next try is due. The kubelet asks about all of its pending resizes at once.
+	notBefore time.Time
+	// outdated means that something which may let it through has happened since the last try began.
+	outdated bool
+	retry    *time.Timer
 }
 
 // Resize gets a pod the grants for a new spec before the budget ends, or says why not.
@@ -66,13 +70,17 @@ func (q *Queue) Resize(budget context.Context, spec *v1.Pod) error {
 	r := q.resizes[p.UID]
 	if r != nil && !q.sameSizes(r.spec, spec) {
 		q.dropResize(r)
+		q.mon.Progress()
 		r = nil
 	}
 	if r == nil {
 		r = &resize{pod: p, spec: spec, phase: deferred, firstTry: time.Now()}
 		q.resizes[p.UID] = r
 	}
-	r.spec, r.askedAt, r.awaited = spec, q.mon.Tick(), true
+	if r.spec, r.askedAt = spec, q.mon.Tick(); r.phase == deferred && !r.outdated && time.Now().Before(r.notBefore) {
+		return r.err
+	}
+	r.awaited = true
 	switch r.phase {
 	case deferred:
 		q.tryResize(budget, r)
@@ -91,7 +99,7 @@ func (q *Queue) tryResize(budget context.Context, r *resize) {
 	if q.resizes[p.UID] != r {
 		return
 	}
-	r.phase, r.err, r.lastTry, r.needs = asking, nil, time.Now(), q.ChangedNeeds(p, r.spec)
+	r.phase, r.err, r.outdated, r.lastTry, r.needs = asking, nil, false, time.Now(), q.ChangedNeeds(p, r.spec)
 	if len(r.needs) == 0 {
 		r.phase = answered
 		q.store.Admit(r.spec, record.New)
@@ -104,6 +112,11 @@ func (q *Queue) tryResize(budget context.Context, r *resize) {
 
 // answerResize returns what the kubelet is told, and has it ask again if that is worthwhile.
 func (q *Queue) answerResize(r *resize) error {
+	r.stopRetry()
+	if r.phase == offered {
+		// The budget was spent before the attempt could end.
+		r.retry = time.AfterFunc(time.Second, q.resizesWanted.Send)
+	}
 	if r.phase != answered {
 		q.notifier.Resized(r.pod, errResizeUnderWay)
 		return errResizeUnderWay
@@ -111,15 +124,12 @@ func (q *Queue) answerResize(r *resize) error {
 	if len(r.needs) > 0 {
 		q.notifier.Resized(r.pod, r.err)
 	}
-	r.stopRetry()
 	if r.err == nil || errors.Is(r.err, policy.ErrInfeasible) {
 		delete(q.resizes, r.pod.UID)
 		return r.err
 	}
-	r.phase = deferred
-	if delay, worthwhile := policy.ResizeRetryDelay(time.Since(r.firstTry)); worthwhile {
-		r.retry = time.AfterFunc(delay, q.resizesWanted.Send)
-	}
+	delay := policy.ResizeRetryDelay(time.Since(r.firstTry))
+	r.phase, r.notBefore, r.retry = deferred, time.Now().Add(delay), time.AfterFunc(delay, q.resizesWanted.Send)
 	return r.err
 }
 
@@ -184,6 +194,8 @@ func (q *Queue) concludeResize(r *resize, outcome attempt.Outcome) {
 	case outcome.Granted > 0:
 		q.endTry(r, nil)
 		q.store.Admit(r.spec, record.New)
+		// It may have made room.
+		q.RetryNow()
 	case outcome.Fatal == nil:
 		q.endTry(r, errors.New("a resource plugin has begun to stand by"))
 	case outcome.Fatal.Cause == record.Misaligned:

@@ -142,7 +142,7 @@ func (s *Store) End(p *record.Pod) {
 }
 
 // StartAfresh has a plugin release a running pod, and then grant it again before any new pod.
-// It is for a plugin that cannot be trusted to undo a resize.
+// The protocol has no other way to take something back.
 func (s *Store) StartAfresh(p *record.Pod, pl *Plugin) {
 	p.StartAfresh(pl.Name, s.checkpoint.Changed())
 	pl.restoringSince = time.Now()

@@ -21,6 +21,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,9 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/device"
 	kubecontainer "k8s.io/kubernetes/pkg/kubelet/container"
 )
+
+// assignTimeout bounds a device plugin's Allocate, to which the manager gives no deadline.
+const assignTimeout = 30 * time.Second
 
 // ForResourcePlugins returns the means for resource plugins to choose a manager's devices, or nil if it has none.
 func ForResourcePlugins(manager Manager) device.Manager {
@@ -40,19 +44,16 @@ func ForResourcePlugins(manager Manager) device.Manager {
 // associatedDevices stays away from devicesToReuse, which has no lock and belongs to admission.
 type associatedDevices struct {
 	manager *ManagerImpl
-	// assigning keeps a device free from its check until it is recorded.
-	assigning sync.Mutex
+	// assigning holds a mutex for each resource, which keeps a device free from its check until it is recorded.
+	assigning sync.Map
 }
 
 func (a *associatedDevices) List(resource string) []device.Device {
 	m, ended := a.manager, a.endedPods()
+	// The next allocation frees what those have.
+	inUse := a.recorded(resource, func(pod string) bool { return !ended.Has(pod) })
 	m.mutex.Lock()
 	defer m.mutex.Unlock()
-	inUse := m.allocatedDevices[resource].Union(m.podDevices.devices()[resource])
-	// The next allocation frees these.
-	for pod := range ended {
-		inUse = inUse.Difference(m.podDevices.podDevices(pod, resource))
-	}
 	var devices []device.Device
 	for _, id := range slices.Sorted(maps.Keys(m.allDevices[resource])) {
 		d := device.Device{ID: id, Healthy: m.healthyDevices[resource].Has(id), InUse: inUse.Has(id)}
@@ -62,6 +63,22 @@ func (a *associatedDevices) List(resource string) []device.Device {
 		devices = append(devices, d)
 	}
 	return devices
+}
+
+// recorded returns the devices of some pods. podDevices' own method takes the read
+// lock twice, which a writer on another goroutine would turn into a deadlock.
+func (a *associatedDevices) recorded(resource string, include func(pod string) bool) sets.Set[string] {
+	records, ids := a.manager.podDevices, sets.New[string]()
+	records.RLock()
+	defer records.RUnlock()
+	for pod, containers := range records.devs {
+		for _, resources := range containers {
+			if include(pod) {
+				ids = ids.Union(resources[resource].deviceIds.Devices())
+			}
+		}
+	}
+	return ids
 }
 
 // endedPods returns the pods that have devices and are no longer active.
@@ -81,8 +98,11 @@ func (a *associatedDevices) Held(pod types.UID, container, resource string) []st
 }
 
 func (a *associatedDevices) Assign(ctx context.Context, pod *v1.Pod, container, resource string, ids []string) error {
-	a.assigning.Lock()
-	defer a.assigning.Unlock()
+	lock, _ := a.assigning.LoadOrStore(resource, &sync.Mutex{})
+	lock.(*sync.Mutex).Lock()
+	defer lock.(*sync.Mutex).Unlock()
+	ctx, cancel := context.WithTimeout(ctx, assignTimeout)
+	defer cancel()
 	m, chosen := a.manager, sets.New(ids...)
 	if held := m.podDevices.containerDevices(string(pod.UID), container, resource); held.Len() > 0 {
 		if !held.IsSuperset(chosen) {
@@ -90,7 +110,7 @@ func (a *associatedDevices) Assign(ctx context.Context, pod *v1.Pod, container, 
 		}
 		return nil
 	}
-	own, usable := m.podDevices.podDevices(string(pod.UID), resource), sets.New[string]()
+	own, usable := a.recorded(resource, func(other string) bool { return other == string(pod.UID) }), sets.New[string]()
 	for _, d := range a.List(resource) {
 		if d.Healthy && (!d.InUse || own.Has(d.ID)) {
 			usable.Insert(d.ID)
@@ -99,6 +119,10 @@ func (a *associatedDevices) Assign(ctx context.Context, pod *v1.Pod, container, 
 	if !usable.IsSuperset(chosen) {
 		return device.ErrTaken
 	}
+	// The manager rebuilds this set at times, and then forgets devices that were still being prepared.
+	m.mutex.Lock()
+	m.allocatedDevices[resource] = m.allocatedDevices[resource].Union(a.recorded(resource, func(string) bool { return true }))
+	m.mutex.Unlock()
 	name := v1.ResourceName(resource)
 	limits := v1.ResourceList{name: kubecontainer.GetContainerSpec(pod, container).Resources.Limits[name]}
 	// The manager takes the devices that it may reuse before any others.
