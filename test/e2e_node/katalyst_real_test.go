@@ -59,12 +59,13 @@ var _ = Describe("Katalyst's agent with the dynamic CPU policy", realKatalyst, f
 	var n *katalyst.RealNode
 	start := func(ctx context.Context) {
 		GinkgoHelper()
+		// The network plugin offers only NICs that are up and have an address.
+		framework.Must(n.Run(ctx, "sh", "-c", "for i in 0 1; do ip address flush dev eth$i && ip link set eth$i up && ip address add 192.0.2.1$i/32 dev eth$i; done"))
 		n.StartAgent(ctx, []string{katalyst.CPUPlugin, katalyst.MemoryPlugin, katalyst.NetworkPlugin, katalyst.Reporter})
 		n.WaitForPlugins(ctx, "cpu", "memory", katalyst.Bandwidth)
 	}
 	BeforeAll(func(ctx context.Context) {
 		n = katalyst.StartRealNode(ctx, realKatalystKubelet("numeric"))
-		framework.Must(n.Run(ctx, "sh", "-c", "for i in 0 1; do ip link set eth$i up && ip address add 192.0.2.1$i/32 dev eth$i; done"))
 		start(ctx)
 	})
 	AfterEach(func(ctx context.Context) {
@@ -116,11 +117,11 @@ var _ = Describe("Katalyst's agent with the dynamic CPU policy", realKatalyst, f
 		own := expectOnOneNode(ctx, n.Node, dedicated, main, 2)
 		for _, pod := range []*v1.Pod{
 			n.CreatePod(ctx, framework.Pod("shared", "cpu=1", "memory=64Mi")),
-			n.CreatePod(ctx, katalyst.AtLevel(pluginapi.QoSLevelSystem, framework.Pod("system", "cpu=1", "memory=64Mi"))),
+			// Unless it is bound, Katalyst gives this level the whole machine.
+			n.CreatePod(ctx, katalyst.AtLevel(pluginapi.QoSLevelSystem, katalyst.Bound(framework.Pod("system", "cpu=1", "memory=64Mi")))),
 			n.CreatePod(ctx, katalyst.AtLevel(pluginapi.QoSLevelReclaimed, framework.Pod("reclaimed", katalyst.ReclaimedCPU+"=1000", katalyst.ReclaimedMemory+"=64Mi"))),
 		} {
 			birth := n.Birth(ctx, n.WaitRunning(ctx, pod), main)
-			AddReportEntry(pod.Name, birth, ReportEntryVisibilityFailureOrVerbose)
 			Expect(cpusetOf(birth.CPUs).Intersection(cpusetOf(own.CPUs)).List()).To(BeEmpty(), pod.Name)
 		}
 		unchanged := rememberMain(ctx, n.Node, dedicated)
@@ -135,7 +136,6 @@ var _ = Describe("Katalyst's agent with the dynamic CPU policy", realKatalyst, f
 		unchanged(Default, ctx)
 
 		Expect(n.Reboot(ctx)).To(Succeed())
-		framework.Must(n.Run(ctx, "sh", "-c", "for i in 0 1; do ip link set eth$i up && ip address add 192.0.2.1$i/32 dev eth$i; done"))
 		start(ctx)
 		Expect(n.Birth(ctx, dedicated, main)).To(Equal(own))
 	})
