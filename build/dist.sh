@@ -24,6 +24,9 @@ read -ra arches <<<"${DIST_ARCHES:-amd64 arm64}"
 for arch in "${arches[@]}"; do
 	[[ $arch == amd64 || $arch == arm64 ]] || die "DIST_ARCHES has $arch, and may only have amd64 and arm64"
 done
+# All programs of one release are built by one Go, whose licence they carry.
+own_toolchain=$(go env GOTOOLCHAIN)
+export GOTOOLCHAIN=$toolchain
 [[ -f $(go env GOROOT)/LICENSE && -f $(go env GOROOT)/PATENTS ]] ||
 	die "$(go env GOROOT) lacks Go's LICENSE or PATENTS, which the release files carry: use a Go release from go.dev"
 [[ $tree_state == clean ]] || echo "warning: the checkout has uncommitted changes, so its commit will not reproduce this build" >&2
@@ -54,7 +57,7 @@ publish() {
 }
 
 use_tree
-go -C "$root/build/tools/dist" build -o "$work/dist" .
+GOTOOLCHAIN=$own_toolchain go -C "$root/build/tools/dist" build -o "$work/dist" .
 for arch in "${arches[@]}"; do
 	folder=$name-linux-$arch
 	stage=$work/$folder

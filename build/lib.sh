@@ -1,5 +1,5 @@
 # Shared by the scripts that turn a Kubernetes release and its series into a kubelet.
-# K8S picks a minor that has a folder in patches/, such as 1.37, or a release, such as v1.37.1.
+# K8S picks a minor that has a folder in patches/, such as 1.37, or a release, such as v1.37.1 or v1.38.0-rc.0.
 
 set -euo pipefail
 
@@ -12,12 +12,16 @@ die() {
 	exit 1
 }
 
-[[ ${K8S:-1.37} =~ ^v?(1\.[0-9]+)(\.[0-9]+)?$ ]] || die "K8S=$K8S must look like 1.37 or v1.37.1"
+release_form='^v?(1\.[0-9]+)(\.[0-9]+(-(alpha|beta|rc)\.[0-9]+)?)?$'
+[[ ${K8S:-1.37} =~ $release_form ]] || die "K8S=$K8S must look like 1.37, v1.37.1 or v1.38.0-rc.0"
 minor=${BASH_REMATCH[1]}
 [[ -f $root/patches/$minor/series ]] ||
-	die "there is no series for Kubernetes $minor; there is for $(cd "$root/patches" && echo 1.*)"
+	die "there is no series for Kubernetes $minor; there is for $(cd "$root/patches" && echo 1.*). make rebase adds one"
 release=${BASH_REMATCH[2]:+v$minor${BASH_REMATCH[2]}}
 release=${release:-$(<"$root/patches/$minor/release")}
+
+# A minor that needs a newer Go than the project does names it, and Go fetches it.
+toolchain=$(cat "$root/patches/$minor/toolchain" 2>/dev/null || go env GOTOOLCHAIN)
 
 # The files that patches add. Go's tools skip a folder whose name starts with an underscore.
 overlay=$root/patches/_overlay
@@ -49,6 +53,9 @@ series_entries() {
 # patch_header prints a patch's mail headers and message, without the line that ends them.
 patch_header() { sed '/^---$/,$d' "$@"; }
 
+# without_positions drops the lines of a diff that say where in a release it lands.
+without_positions() { sed -E '/^(index |@@ )/d'; }
+
 # new_files lists the files that patches name in their trailers, relative to the overlay.
 # The first folder of each says which minors share it, and the rest is its path in Kubernetes.
 new_files() { sed -sn '1,/^---$/s/^New-File: *//p' "$@"; }
@@ -58,7 +65,7 @@ unpacked() { [[ -f $tree/.git/refs/tags/upstream ]]; }
 
 # tree_go runs a Go tool in the patched tree.
 tree_go() {
-	(cd "$tree" && GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod" "$@")
+	(cd "$tree" && GOTOOLCHAIN=$toolchain GOWORK=off GOFLAGS="${GOFLAGS:-} -mod=mod" "$@")
 }
 
 # changes is git diff in the patched tree.

@@ -29,8 +29,6 @@ Next: delete those files and run 'git add -A && git am --continue', then 'make p
 	echo "Edit the commits after the tag 'base' in $edit, then run: make patch-save K8S=$release"
 }
 
-without_positions() { grep -vE '^(index |@@ )'; }
-
 # commit_diff is git diff for the commit $1 of the open tree.
 commit_diff() { plain_git -C "$edit" diff --no-renames "${@:2}" "$1^" "$1"; }
 

@@ -8,6 +8,7 @@ staging_release=v0.${release#v1.}
 
 # download prints the folder of a module version, which go.sum verifies if it lists it.
 download() {
+	local -x GOTOOLCHAIN=$toolchain
 	# Without -json, Go prints why: no such release, or one that needs a newer Go.
 	go -C "$root" mod download "$1" || die "cannot download $1"
 	go -C "$root" mod download -json "$1" | sed -nE 's/^\s*"Dir": "(.*)",$/\1/p' | grep .
@@ -34,8 +35,9 @@ unpack() {
 	plain_git -C "$tree" tag upstream
 }
 
-"$root/build/series.sh"
 unpacked || unpack
+[[ ${1:-} != --unpack-only ]] || exit 0
+"$root/build/series.sh"
 
 digest=$(cat "$series_dir"/*.patch | sha256sum)
 [[ $(cat "$tree.applied" 2>/dev/null) != "$digest" || -n $(tree_edits) ]] || exit 0

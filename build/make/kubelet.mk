@@ -1,4 +1,4 @@
-# A minor that has a folder in patches/, or one of its releases, such as v1.37.1.
+# A minor that has a folder in patches/, or one of its releases, such as v1.37.1 or v1.38.0-rc.0.
 export K8S ?= 1.37
 RELEASE = $(shell K8S='$(K8S)'; source build/lib.sh && echo $$release)
 MINORS := $(notdir $(wildcard patches/1.*))
@@ -19,3 +19,7 @@ patch-open: ## Open a git tree with the series applied, in _output/edit
 .PHONY: patch-save
 patch-save: ## Write that tree's commits back to patches/
 	@build/patches.sh save
+
+.PHONY: rebase
+rebase: ## Carry a series to another release (FROM=1.37 TO=v1.38.0-rc.0)
+	@K8S='$(FROM)' build/rebase.sh '$(TO)'

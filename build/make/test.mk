@@ -18,10 +18,15 @@ $(TESTBED)/programs/containerd: build/tools/containerd/go.mod
 	go -C build/tools/containerd build -tags no_btrfs,no_devmapper,no_tracing,no_zfs -ldflags '-s -w' -o $(@D)/ tool
 	@touch $@
 
-$(TESTBED)/bin/kube-apiserver: go.mod
+$(TESTBED)/apiserver/default: go.mod
 	@echo '==> Building kube-apiserver (about 6 minutes the first time)'
 	go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $@ k8s.io/kubernetes/cmd/kube-apiserver
 	@touch $@
+
+# The API server must not be older than the kubelet under test.
+.PHONY: $(TESTBED)/bin/kube-apiserver
+$(TESTBED)/bin/kube-apiserver:
+	@build/testbed/apiserver.sh $(UPSTREAM_VERSION) $@
 
 $(TESTBED)/bin/etcd: go.mod
 	@echo '==> Building etcd'

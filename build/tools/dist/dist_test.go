@@ -54,3 +54,11 @@ func TestLicences(t *testing.T) {
 		t.Errorf("a module with no licence gave %v", err)
 	}
 }
+
+func TestPrereleasesSortBeforeTheirRelease(t *testing.T) {
+	for release, want := range map[string]string{"v1.37.2": "1.37.2", "v1.38.0-rc.0": "1.38.0~rc.0"} {
+		if got := packageVersion(release); got != want {
+			t.Errorf("%s is %s, want %s", release, got, want)
+		}
+	}
+}

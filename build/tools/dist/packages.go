@@ -80,7 +80,7 @@ func (p packaging) describe(b build, programs []program) *nfpm.Info {
 	}
 	return nfpm.WithDefaults(&nfpm.Info{
 		Name: projectName, Arch: b.arch, Section: "admin", Priority: "optional",
-		Version: strings.TrimPrefix(b.kubernetes, "v"), VersionSchema: "none", Release: p.release,
+		Version: packageVersion(b.kubernetes), VersionSchema: "none", Release: p.release,
 		Description: "Kubernetes kubelet with resource plugins\nIt is installed beside the stock kubelet, and a systemd drop-in selects it.",
 		Maintainer:  projectName + " <" + projectName + "@localhost>",
 		Homepage:    "https://" + projectModule, License: "Apache-2.0",
@@ -91,4 +91,9 @@ func (p packaging) describe(b build, programs []program) *nfpm.Info {
 			RPM:      nfpm.RPM{BuildHost: "localhost"},
 		},
 	})
+}
+
+// packageVersion spells a Kubernetes release for dpkg and rpm, which sort a tilde before the release itself.
+func packageVersion(release string) string {
+	return strings.Replace(strings.TrimPrefix(release, "v"), "-", "~", 1)
 }

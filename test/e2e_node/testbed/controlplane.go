@@ -10,11 +10,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	v1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
@@ -115,6 +117,18 @@ func (c *ControlPlane) configureForNodes() (err error) {
 		"--authorization-mode=RBAC",
 		// No controller would take the not-ready taint off again.
 		"--disable-admission-plugins=TaintNodesByCondition",
+	}
+	built, err := exec.Command(filepath.Join(c.binDir, "kube-apiserver"), "--version").Output()
+	if err != nil {
+		return fmt.Errorf("kube-apiserver --version: %w: run `make testbed`", err)
+	}
+	release, err := version.ParseGeneric(strings.TrimPrefix(strings.TrimSpace(string(built)), "Kubernetes "))
+	if err != nil {
+		return err
+	}
+	// Without these it would refuse, or strip, the pods of some specs.
+	if release.AtLeast(version.MajorMinor(1, 38)) {
+		c.apiServerFlags = append(c.apiServerFlags, "--feature-gates=DynamicContainers=true,WorkloadControlledSwap=true,DRANodeAllocatableResources=true")
 	}
 	return c.writeCredentials(c.certificate, "admin,admin,system:masters")
 }
