@@ -19,7 +19,7 @@ import (
 
 // createPodWithClaim does the scheduler's part too: it allocates a device of the
 // DRA driver to a new claim, reserves that for the pod, and binds the pod.
-func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, device string) (*v1.Pod, *resourceapi.ResourceClaim) {
+func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, device string, beforeBinding ...func(*v1.Pod)) (*v1.Pod, *resourceapi.ResourceClaim) {
 	GinkgoHelper()
 	const name = "accelerator"
 	claims, pods := node.Client.ResourceV1().ResourceClaims(node.Namespace), node.Client.CoreV1().Pods(node.Namespace)
@@ -39,6 +39,9 @@ func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, 
 		Results: []resourceapi.DeviceRequestAllocationResult{{Request: name, Driver: "dra.example.com", Pool: node.Name, Device: device}},
 	}}
 	claim = framework.Must(claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{}))
+	for _, prepare := range beforeBinding {
+		prepare(pod)
+	}
 	Expect(pods.Bind(ctx, &v1.Binding{
 		ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
 		Target:     v1.ObjectReference{Kind: "Node", Name: node.Name},

@@ -31,8 +31,32 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 	It("a node in namespaces gets a v2 cgroup of its own, and removes it", func(ctx context.Context) {
 		expectNamespacesOnCgroupV2(ctx, n)
 	})
+	It("a plugin gives a CPU that has come online under the kubelet, and none that has gone", func(ctx context.Context) {
+		setOnline := func(state string) {
+			framework.Must(n.Run(ctx, "sh", "-c", "echo "+state+" >/sys/devices/system/cpu/cpu7/online"))
+		}
+		setOnline("0")
+		DeferCleanup(func(ctx context.Context) {
+			framework.Must(n.Run(ctx, "sh", "-c", "echo 1 >/sys/devices/system/cpu/cpu7/online"))
+		})
+		if n.KubeletAtLeast(ctx, "1.38") {
+			n.Kubelet.Config["featureGates"] = map[string]bool{testbed.FeatureGate: true, "InPlaceNodeResourceResize": true}
+		}
+		n.RestartKubelet(ctx)
+		plugin := n.StartPlugin(ctx, pinning(7))
+		setOnline("1")
+		pod := n.RunPod(ctx, framework.Pod("late", oneCore))
+		Expect(n.Birth(ctx, pod, framework.Main).CPUs).To(Equal("7"))
+
+		n.DeletePods(ctx, pod)
+		setOnline("0")
+		expectFailure(ctx, n, n.CreatePod(ctx, framework.Pod("gone", oneCore)), "ResourcePluginInvalidAnswer", "none of 7 is online")
+		Eventually(ctx, plugin.Holders).Should(BeEmpty())
+		plugin.Stop(ctx)
+	})
 	Describe("two plugins' hints", func() { topologyPolicySpecs(&n) })
 	Describe("the bundled plugins, run as a pod,", func() { bundledGuestSpecs(&n) })
+	Describe("from Kubernetes 1.38 on,", since138, func() { since138GuestSpecs(&n) })
 	Describe("the bundled NIC and huge page plugins", func() { nicAndHugePageSpecs(&n) })
 })
 

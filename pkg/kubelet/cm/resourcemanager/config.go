@@ -2,6 +2,7 @@ package resourcemanager
 
 import (
 	"context"
+	"io/fs"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +29,10 @@ type Config struct {
 	NUMANodes numa.Mask
 	// CPUNodes holds the NUMA node of each CPU.
 	CPUNodes map[int]int
+	// System is /sys/devices/system, which shows the CPUs and nodes that come later. It may be nil.
+	System fs.FS
+	// Claimed, if set, returns what a container's DRA claims add to its requests.
+	Claimed func(pod *v1.Pod, container string) v1.ResourceList
 	// Devices is nil if there is no device manager.
 	Devices device.Manager
 	// CgroupMounts holds the mount point of each cgroup controller.
@@ -39,6 +44,8 @@ type Config struct {
 	TopologyPolicy, TopologyScope string
 	// Merge merges hints, by resource, under that policy.
 	Merge func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
+	// ScoreHints means that it reads their scores.
+	ScoreHints bool
 }
 
 // Runtime is the part of the kubelet's CRI client that the manager uses.

@@ -222,11 +222,17 @@ func (n *node) crash(uid types.UID) {
 
 // resize changes the first container's CPU request, and returns the kubelet's first verdict.
 func (n *node) resize(uid types.UID, cpus int64) error {
+	return n.update(uid, func(spec *v1.Pod) {
+		spec.Spec.Containers[0].Resources.Requests[cpu] = *apiresource.NewQuantity(cpus, apiresource.DecimalSI)
+	})
+}
+
+func (n *node) update(uid types.UID, change func(*v1.Pod)) error {
 	var p *fakePod
 	n.with(func() {
 		p = n.pods[uid]
 		p.desired = p.spec.DeepCopy()
-		p.desired.Spec.Containers[0].Resources.Requests[cpu] = *apiresource.NewQuantity(cpus, apiresource.DecimalSI)
+		change(p.desired)
 	})
 	defer n.wait(0)
 	return n.admitResize(n.ctx, n.m, p)

@@ -14,6 +14,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
@@ -65,7 +66,8 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 	metrics.Register()
 	file, stored, recovery := state.Open(config.Dir)
 	m := &Manager{config: config, logger: klog.LoggerWithName(logger, "ResourceManager"), recovery: recovery, capacity: newNodeCapacity(), started: make(chan struct{})}
-	m.endpoints = endpoint.NewStore(&answer.Checker{CPUs: config.CPUs, Nodes: config.NUMANodes}, dial, m.endpointsChanged)
+	hardware := machine.Follow(machine.Machine{CPUs: config.CPUs, Nodes: config.NUMANodes, CPUNodes: config.CPUNodes}, config.System)
+	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: hardware}, dial, m.endpointsChanged)
 	m.mon = monitor.New(func() { m.queue.Dispatch() })
 	m.notifier = notify.New(m.logger, config.Recorder, config.Node)
 	m.checkpoint = checkpointer.New(m.mon, checkpointer.Hooks{
@@ -75,13 +77,13 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 		Recovered: func() { m.queue.RetryNow(); m.mon.Progress() },
 	})
 	topology := align.Topology{
-		Nodes: config.NUMANodes, CPUNodes: config.CPUNodes,
+		Nodes: config.NUMANodes, Machine: hardware, Scored: config.ScoreHints,
 		Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge,
 	}
 	m.store = store.New(
 		store.Config{
 			NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties,
-			BootID: config.BootID, Topology: topology, HasDevices: config.Devices != nil,
+			BootID: config.BootID, Topology: topology, HasDevices: config.Devices != nil, Claimed: config.Claimed,
 		},
 		store.Hooks{PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate, RetryNow: func() { m.queue.RetryNow() }},
 		m.mon, m.checkpoint, m.notifier, stored)
@@ -150,6 +152,7 @@ func (m *Manager) housekeeping(ctx context.Context) {
 			m.mon.Progress()
 		})
 		m.sweeper.ReleaseDeleted(ctx)
+		m.sweeper.VacateDeparted(ctx)
 		if round%auditEvery == 0 {
 			m.enforcer.Audit()
 		}

@@ -29,57 +29,71 @@ import (
 // triggerResourcePluginChanged is the reason that the kubelet logs and counts for a retry of pending resizes.
 const triggerResourcePluginChanged = "resource_plugin_changed"
 
-// withResourcePluginAdmission wraps the admit handlers, and lets the resource
-// manager fail a pod that it had to admit before a plugin could answer.
+// withResourcePluginAdmission puts the resource manager before and after the admit
+// handlers, and lets it fail a pod that it had to admit before a plugin could answer.
 func (kl *Kubelet) withResourcePluginAdmission(handlers lifecycle.PodAdmitHandlers) lifecycle.PodAdmitHandlers {
 	host, enabled := kl.containerManager.(cm.ResourcePluginHost)
 	if !enabled {
 		return handlers
 	}
-	admission := &resourcePluginAdmission{manager: host.ResourceManager(), handlers: handlers, kubelet: kl}
+	admission := &resourcePluginAdmission{manager: host.ResourceManager(), kubelet: kl}
 	host.OnResizePossible(admission.retryResizes)
 	kl.AddPodSyncHandler(admission)
-	return lifecycle.PodAdmitHandlers{admission}
+	steps := lifecycle.PodAdmitHandlers{resourcePluginStep(admission.begin)}
+	for _, handler := range handlers {
+		steps = append(steps, resourcePluginWatchedHandler{handler, admission})
+	}
+	return append(steps, resourcePluginStep(admission.end))
 }
 
 // resourcePluginAdmission tells the resource manager how an admission ends,
-// which no single handler gets to know.
+// which no single handler gets to know. Admissions never overlap.
 type resourcePluginAdmission struct {
-	manager  *resourcemanager.Manager
-	handlers lifecycle.PodAdmitHandlers
-	kubelet  *Kubelet
+	manager *resourcemanager.Manager
+	kubelet *Kubelet
+	// resizing is true if the admission under way is of a change to a pod that the kubelet has.
+	resizing bool
 }
 
-func (a *resourcePluginAdmission) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, ask func(lifecycle.PodAdmitHandler) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
-	resizing, err := a.isResize(attrs)
-	if resizing && err == nil {
-		// Ahead of the handlers, which could defer for ever what can never be done.
-		err = a.manager.CheckResizable(attrs.Pod)
-	}
-	if err != nil {
-		return resizeRefusal(err)
-	}
-	for _, handler := range a.handlers {
-		if result := ask(handler); !result.Admit {
-			if !resizing {
-				a.manager.Withdraw(attrs.Pod.UID)
-			}
-			return result
-		}
-	}
-	if resizing {
-		if err := a.manager.Resize(ctx, attrs.Pod); err != nil {
-			return resizeRefusal(err)
-		}
-	}
-	return lifecycle.PodAdmitResult{Admit: true}
+// resourcePluginStep is an admit handler that can only refuse a resize.
+type resourcePluginStep func(context.Context, *lifecycle.PodAdmitAttributes) error
+
+// resourcePluginWatchedHandler is another's handler, whose refusal of a pod frees its grants.
+type resourcePluginWatchedHandler struct {
+	handler   lifecycle.PodAdmitHandler
+	admission *resourcePluginAdmission
 }
 
-func resizeRefusal(err error) lifecycle.PodAdmitResult {
-	if errors.Is(err, resourcemanager.ErrInfeasible) {
-		return lifecycle.PodAdmitResult{Reason: v1.PodReasonInfeasible, Message: err.Error()}
+// begin comes ahead of the handlers, which could defer for ever what can never be done.
+func (a *resourcePluginAdmission) begin(_ context.Context, attrs *lifecycle.PodAdmitAttributes) (err error) {
+	if a.resizing, err = a.isResize(attrs); err != nil || !a.resizing {
+		return err
 	}
-	return lifecycle.PodAdmitResult{Reason: v1.PodReasonDeferred, Message: err.Error()}
+	return a.manager.CheckResizable(attrs.Pod)
+}
+
+func (a *resourcePluginAdmission) observe(attrs *lifecycle.PodAdmitAttributes, result lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+	if !result.Admit && !a.resizing {
+		a.manager.Withdraw(attrs.Pod.UID)
+	}
+	return result
+}
+
+func (a *resourcePluginAdmission) end(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) error {
+	if !a.resizing || isDryRun(attrs) {
+		return nil
+	}
+	return a.manager.Resize(ctx, attrs.Pod)
+}
+
+func resizeResult(err error) lifecycle.PodAdmitResult {
+	switch {
+	case err == nil:
+		return lifecycle.PodAdmitResult{Admit: true}
+	case errors.Is(err, resourcemanager.ErrInfeasible):
+		return resizeRefusal(v1.PodReasonInfeasible, err.Error())
+	}
+	return resizeRefusal(v1.PodReasonDeferred, err.Error())
 }
 
 func (a *resourcePluginAdmission) ShouldEvict(pod *v1.Pod) lifecycle.ShouldEvictResponse {

@@ -23,7 +23,7 @@ import (
 )
 
 func (a *resourcePluginAdmission) isResize(attrs *lifecycle.PodAdmitAttributes) (bool, error) {
-	return attrs.Operation == lifecycle.ResizeOperation, nil
+	return attrs.Operation != lifecycle.AddOperation, nil
 }
 
 func (s *resourcePluginStatus) SetPodStatus(logger klog.Logger, pod *v1.Pod, status v1.PodStatus) (v1.PodStatus, bool) {

@@ -24,10 +24,10 @@ import (
 
 // This file fits admission to the signatures that Kubernetes has from 1.37 on.
 
-func (a *resourcePluginAdmission) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return a.admit(ctx, attrs, func(handler lifecycle.PodAdmitHandler) lifecycle.PodAdmitResult { return handler.Admit(ctx, attrs) })
+func (s resourcePluginStep) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return resizeResult(s(ctx, attrs))
 }
 
-func (a *resourcePluginAdmission) retryResizes(ctx context.Context) {
-	a.kubelet.allocationManager.RetryPendingResizes(ctx, triggerResourcePluginChanged)
+func (h resourcePluginWatchedHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return h.admission.observe(attrs, h.handler.Admit(ctx, attrs))
 }

@@ -24,8 +24,12 @@ import (
 
 // This file fits admission to the signatures that Kubernetes has before 1.37.
 
-func (a *resourcePluginAdmission) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return a.admit(context.TODO(), attrs, func(handler lifecycle.PodAdmitHandler) lifecycle.PodAdmitResult { return handler.Admit(attrs) })
+func (s resourcePluginStep) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return resizeResult(s(context.TODO(), attrs))
+}
+
+func (h resourcePluginWatchedHandler) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+	return h.admission.observe(attrs, h.handler.Admit(attrs))
 }
 
 func (a *resourcePluginAdmission) retryResizes(context.Context) {

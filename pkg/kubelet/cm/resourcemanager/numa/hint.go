@@ -61,4 +61,6 @@ func (m *Mask) UnmarshalText(text []byte) error {
 type Hint struct {
 	Mask      Mask `json:"nodes,omitempty"`
 	Preferred bool `json:"preferred,omitempty"`
+	// Score is how full the nodes are, from 1 to 100, or 0 if that is not known or not needed.
+	Score int64 `json:"-"`
 }

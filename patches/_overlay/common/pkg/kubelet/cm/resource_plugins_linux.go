@@ -20,6 +20,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -76,6 +77,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		CgroupMounts:       cm.subsystems.MountPoints,
 		CPUNodes:           map[int]int{},
 		Devices:            devicemanager.ForResourcePlugins(cm.deviceManager),
+		System:             os.DirFS("/sys/devices/system"),
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
@@ -102,6 +104,9 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	}
 	if cm.MemoryManagerPolicy == string(memorymanager.PolicyTypeStatic) {
 		managerConfig.ReservedProperties[pluginapi.PropertyCpusetMems] = "static memory manager (memoryManagerPolicy)"
+	}
+	if err := cm.configureForRelease(&managerConfig); err != nil {
+		return nil, err
 	}
 	manager, err := resourcemanager.New(logger, managerConfig)
 	if err != nil {

@@ -22,7 +22,7 @@ import (
 )
 
 func (cm *pluginContainerManager) isResize(attrs *lifecycle.PodAdmitAttributes) bool {
-	return attrs.Operation == lifecycle.ResizeOperation
+	return attrs.Operation != lifecycle.AddOperation
 }
 
 func (cm *pluginContainerManager) podCgroupConfig(pod *v1.Pod, enforceCPULimits bool, cpuPeriod uint64) *ResourceConfig {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
@@ -30,10 +31,12 @@ const savedAffinityName = "(affinity)"
 // Topology is the machine, and how the topology manager is configured.
 type Topology struct {
 	Nodes          numa.Mask
-	CPUNodes       map[int]int
+	Machine        *machine.Follower
 	Policy, Scope  string
 	NumericAligned []string
-	Merge          func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
+	// Scored means that Merge reads the hints' scores.
+	Scored bool
+	Merge  func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
 }
 
 // Verdict is the topology manager's.

@@ -18,9 +18,9 @@ func (t Topology) Check(values cgroup.Values, nodes numa.Mask) error {
 	// The values have been validated.
 	cpus, _ := cpuset.Parse(values[pluginapi.PropertyCpusetCpus])
 	mems, _ := cpuset.Parse(values[pluginapi.PropertyCpusetMems])
-	var cpuNodes numa.Mask
+	cpuNodes, nodeOf := numa.Mask(0), t.Machine.Current().CPUNodes
 	for _, cpu := range cpus.UnsortedList() {
-		if node, found := t.CPUNodes[cpu]; found {
+		if node, found := nodeOf[cpu]; found {
 			cpuNodes |= numa.MaskOf(node)
 		}
 	}

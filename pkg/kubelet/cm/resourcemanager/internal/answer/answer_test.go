@@ -16,11 +16,12 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
-var checker = &Checker{CPUs: cpuset.New(0, 1, 2, 3, 6, 7), Nodes: 0b11}
+var checker = &Checker{Machine: machine.Follow(machine.Machine{CPUs: cpuset.New(0, 1, 2, 3, 6, 7), Nodes: 0b11}, nil)}
 
 type info = pluginapi.ResourceAllocationInfo
 
@@ -160,14 +161,14 @@ func FuzzAnswers(f *testing.F) {
 				cgroup.Values{entry.Property: entry.Value}.ApplyTo(resources)
 				cpus, err := cpuset.Parse(resources.CpusetCpus)
 				require.NoError(t, err)
-				require.True(t, cpus.IsSubsetOf(checker.CPUs))
+				require.True(t, cpus.IsSubsetOf(checker.Machine.Current().CPUs))
 				require.True(t, entry.Value == "" || cgroup.FromCRI(resources)[entry.Property] == entry.Value)
 			}
 		}
 		if reply := (&pluginapi.ResourceHintsResponse{}); proto.Unmarshal(wire, reply) == nil {
 			hints, _ := checker.Hints(reply, "cpu")
 			for _, hint := range hints {
-				require.True(t, checker.Nodes.Contains(hint.Mask))
+				require.True(t, checker.Machine.Current().Nodes.Contains(hint.Mask))
 			}
 		}
 		if reply := (&pluginapi.ContainerTopologyAwareResources{}); proto.Unmarshal(wire, reply) == nil {

@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/validation"
@@ -24,12 +25,12 @@ const (
 
 // Checker checks replies against one machine.
 type Checker struct {
-	CPUs  cpuset.CPUSet
-	Nodes numa.Mask
+	Machine *machine.Follower
 }
 
 func (c *Checker) machine() validation.Machine {
-	return validation.Machine{CPUs: c.CPUs, Nodes: cpuset.New(c.Nodes.Nodes()...)}
+	m := c.Machine.Current()
+	return validation.Machine{CPUs: m.CPUs, Nodes: cpuset.New(m.Nodes.Nodes()...)}
 }
 
 // Text makes a plugin's message fit for logs, events and pod status.

@@ -1,6 +1,10 @@
 package answer
 
 import (
+	"fmt"
+
+	"k8s.io/utils/cpuset"
+
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -15,6 +19,13 @@ func (c *Checker) Entries(allocation *pluginapi.ResourceAllocation) (map[string]
 	entries := make(map[string]state.Entry, len(infos))
 	for name, info := range infos {
 		entries[name] = plainEntry(info, values[name])
+		if info.GetOciPropertyName() != pluginapi.PropertyCpusetCpus || values[name] == "" {
+			continue
+		}
+		// The kernel would let such a container run anywhere.
+		if cpus, _ := cpuset.Parse(values[name]); cpus.Intersection(c.Machine.Current().Online).IsEmpty() {
+			return nil, fmt.Errorf("%s: none of %s is online", pluginapi.PropertyCpusetCpus, cpus)
+		}
 	}
 	return nilIfEmpty(entries), nil
 }

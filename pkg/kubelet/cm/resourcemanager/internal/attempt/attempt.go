@@ -94,7 +94,7 @@ type step struct {
 func (a *Attempt) steps() []step {
 	// A plugin that already holds part of the pod would count that part twice in a total.
 	if a.topology.Scope == align.ScopePod && !a.resizing() && !slices.ContainsFunc(a.plan.Plugins, func(pl *store.Plugin) bool { return a.pod.HasGrantFrom(pl.Name) }) {
-		return []step{{needs: a.plan.Needs}}
+		return []step{{needs: slices.DeleteFunc(slices.Clone(a.plan.Needs), func(need request.Need) bool { return need.Vacates })}}
 	}
 	var steps []step
 	for _, container := range request.Containers(a.spec) {
@@ -144,7 +144,7 @@ func (a *Attempt) runStep(s step) {
 
 func (a *Attempt) request(need request.Need) request.Request {
 	before, found := a.before[record.SlotOf(need)]
-	return request.Request{Pod: a.spec, Need: need, Resizing: a.resizing() || found && !before.Size.Matches(need.Size)}
+	return request.Request{Pod: a.spec, Need: need, Resizing: found && (a.resizing() || !before.Size.Matches(need.Size))}
 }
 
 func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool) {
@@ -169,6 +169,8 @@ func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool
 	}
 	if err != nil {
 		a.callFailed(pl, r, record.HintsRefused, err)
+	} else if a.topology.Scored {
+		a.store.Score(pl, hints)
 	}
 	return hints, err == nil
 }
@@ -179,6 +181,10 @@ func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, 
 		round.Verdict = a.plan.Admission.consult(s.container, hints)
 	}
 	round.Saved = a.pod.Affinity[cmp.Or(s.container.Name, request.MainContainer(a.spec))]
+	if round.Saved.Mask == 0 && a.topology.Scope == align.ScopePod && a.resizing() {
+		// A container that is added joins the pod's nodes.
+		round.Saved = a.pod.Affinity[request.MainContainer(a.pod.Spec())]
+	}
 	if a.plan.Admission != nil && s.container.BeforeMain {
 		round.Saved = a.plan.Admission.affinity[s.container.Name]
 	}

@@ -32,7 +32,9 @@ func (a *Attempt) recordIntent() bool {
 		changed := a.pod.AddHold(pl.Name)
 		a.parties[pl].newHold = changed
 		for _, need := range request.Of(a.plan.Needs, pl.Name) {
-			if g := a.pod.Grant(record.SlotOf(need)); g != nil && a.resizing() {
+			if g := a.pod.Grant(record.SlotOf(need)); g == nil && a.resizing() {
+				changed = a.pod.Expect(need) || changed
+			} else if g != nil && a.resizing() {
 				changed = g.Unconfirm(need.Size) || changed
 			} else if g != nil {
 				changed = g.Unconfirm(g.Size) || changed
@@ -107,7 +109,7 @@ func (a *Attempt) commit() {
 			g.Saved()
 			a.notifier.Granted(a.pod, s, g)
 		}
-		a.outcome.Granted = len(a.results)
+		a.outcome.Granted += len(a.results)
 	}
 }
 

@@ -168,6 +168,8 @@ func (e *Endpoint) call(ctx context.Context, method string, timeout time.Duratio
 	start := time.Now()
 	overdue := time.AfterFunc(SlowAfter, func() { e.setSlow(method, true) })
 	err := rpc(ctx)
+	// The plugin may have seen a CPU come before the kubelet did.
+	e.checker.Machine.Refresh()
 	if overdue.Stop() {
 		e.setSlow(method, false)
 	}

@@ -82,6 +82,7 @@ func (e *Endpoint) Watch(ctx context.Context, handle func(Update)) error {
 	for err == nil {
 		handle(e.update(message))
 		message, err = receive(stream)
+		e.checker.Machine.Refresh()
 		err = e.failed(MethodWatch, err)
 	}
 	return err

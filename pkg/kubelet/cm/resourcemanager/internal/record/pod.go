@@ -206,7 +206,7 @@ func (p *Pod) AttemptAbandoned() bool { return p.attempt != nil && p.attempt.aba
 func (p *Pod) Unmet() []request.Need {
 	var unmet []request.Need
 	for _, need := range p.needs {
-		if g := p.grants[SlotOf(need)]; (!g.Usable() || !g.Size.Matches(need.Size)) && p.StillNeeds(need) {
+		if g := p.grants[SlotOf(need)]; (need.Vacates || !g.Usable() || !g.Size.Matches(need.Size)) && p.StillNeeds(need) {
 			unmet = append(unmet, need)
 		}
 	}
@@ -221,9 +221,13 @@ func (p *Pod) StillNeeds(need request.Need) bool {
 	return p.progress != Initialized || need.Container.Type != pluginapi.ContainerType_INIT
 }
 
-// IsEphemeral reports whether a container is missing from the spec, as one added for debugging is.
+// IsEphemeral reports whether a container is missing from the spec and has no grant, as one added for debugging.
 func (p *Pod) IsEphemeral(container string) bool {
-	return p.spec != nil && !hasContainer(p.spec.Spec.Containers, container) && !hasContainer(p.spec.Spec.InitContainers, container)
+	return p.spec != nil && !p.inSpec(container) && !slices.Contains(p.Departed(), container)
+}
+
+func (p *Pod) inSpec(container string) bool {
+	return hasContainer(p.spec.Spec.Containers, container) || hasContainer(p.spec.Spec.InitContainers, container)
 }
 
 func hasContainer(containers []v1.Container, name string) bool {

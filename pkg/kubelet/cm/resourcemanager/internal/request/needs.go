@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -37,6 +38,8 @@ type Need struct {
 	Devices map[string]int
 	// DevicesOnly means that the plugin is asked about nothing else.
 	DevicesOnly bool
+	// Vacates means that the container has left the pod, and is to have nothing.
+	Vacates bool
 }
 
 // Size is the part of a need that a resize can change.
@@ -66,6 +69,31 @@ type Rules struct {
 	Owned map[string]bool
 	// Associated holds, by owned resource, the device resources whose devices its plugin chooses.
 	Associated map[string][]string
+	// Claimed, if set, returns what a container's DRA claims add to its requests.
+	Claimed func(pod *v1.Pod, container string) v1.ResourceList
+}
+
+// WithClaims returns a pod as plugins see it: with the CPU and memory of its claims
+// in its requests, as the kubelet puts them in its cgroup values.
+func (r Rules) WithClaims(pod *v1.Pod) *v1.Pod {
+	if r.Claimed == nil || len(pod.Spec.ResourceClaims) == 0 && pod.Status.ExtendedResourceClaimStatus == nil {
+		return pod
+	}
+	pod = pod.DeepCopy()
+	// Claims do not change the class.
+	pod.Status.QOSClass = v1qos.GetPodQOS(pod)
+	for _, containers := range [][]v1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i, c := range containers {
+			requests := v1.ResourceList{}
+			maps.Copy(requests, c.Resources.Requests)
+			for name, quantity := range r.Claimed(pod, c.Name) {
+				quantity.Add(requests[name])
+				requests[name] = quantity
+			}
+			containers[i].Resources.Requests = requests
+		}
+	}
+	return pod
 }
 
 // MainContainer returns the name of a pod's main container.
@@ -130,7 +158,7 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 		needs    []Need
 		conflict error
 	)
-	resources := slices.Sorted(maps.Keys(r.Owned))
+	pod, resources := r.WithClaims(pod), slices.Sorted(maps.Keys(r.Owned))
 	for _, container := range Containers(pod) {
 		for _, owned := range resources {
 			names, devices := r.namesFor(owned, container.requests), r.devicesFor(owned, pod, container)

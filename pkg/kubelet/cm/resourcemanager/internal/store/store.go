@@ -30,6 +30,7 @@ type Config struct {
 	Topology        align.Topology
 	// HasDevices means that there is a device manager.
 	HasDevices bool
+	Claimed    func(pod *v1.Pod, container string) v1.ResourceList
 }
 
 // Hooks are how the parts that build on the Store hear of changes.
@@ -170,7 +171,7 @@ func (s *Store) Changed(p *record.Pod) {
 
 // Rules says which requests go to which plugins.
 func (s *Store) Rules() request.Rules {
-	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), Associated: map[string][]string{}}
+	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), Associated: map[string][]string{}, Claimed: s.config.Claimed}
 	for name, pl := range s.plugins {
 		if pl.standingBy == "" {
 			rules.Owned[name], rules.Associated[name] = pl.Options.AllContainers, pl.AssociatedDevices
@@ -215,7 +216,7 @@ func (s *Store) Circumstances(p *record.Pod, f *record.Failure, began uint64) po
 			c.RoomMayAppear = true
 		}
 		for _, other := range s.pods {
-			if h := other.Hold(resource); other != p && h != nil && (h.Ending() || other.Phase() != record.Admitted || other.InAttempt()) {
+			if h := other.Hold(resource); other != p && h != nil && (h.Ending() || other.Phase() != record.Admitted || other.InAttempt() || len(other.Departed()) > 0) {
 				c.RoomMayAppear = true
 			}
 		}
@@ -245,4 +246,14 @@ func (s *Store) Released(p *record.Pod, pl *Plugin) {
 	if p.Phase() == record.Ended {
 		s.hooks.RetryNow()
 	}
+}
+
+// Vacated notes that a plugin has been told that a container has left its pod.
+func (s *Store) Vacated(p *record.Pod, pl *Plugin, container string) {
+	p.Vacated(record.Slot{Container: container, Resource: pl.Name})
+	pl.releasedAt = s.mon.Tick()
+	pl.PollWanted.Send()
+	s.notifier.Log(p).V(2).Info("Released a resource", "containerName", container, "resourceName", pl.Name)
+	s.checkpoint.Changed()
+	s.hooks.RetryNow()
 }

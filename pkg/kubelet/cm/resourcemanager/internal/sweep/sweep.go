@@ -134,15 +134,8 @@ func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
 		return
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, endpoint.CallTimeout)
-	defer cancel()
-	var (
-		containers []*runtimeapi.Container
-		err        error
-	)
-	s.Monitor.Unlocked(func() { containers, err = s.Runtime.ListContainers(ctx, nil) })
+	containers, err := s.listContainers(ctx)
 	if err != nil {
-		klog.FromContext(s.Monitor.Context()).Error(err, "Cannot list containers, so deleted pods keep their resources for now")
 		return
 	}
 	live := sets.New[types.UID]()
@@ -156,4 +149,46 @@ func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
 			s.Store.End(p)
 		}
 	}
+}
+
+// VacateDeparted has plugins take back the grants of containers that have left their pods and have stopped.
+func (s *Sweeper) VacateDeparted(ctx context.Context) {
+	s.Monitor.Lock()
+	defer s.Monitor.Unlock()
+	began, departed := s.Monitor.Tick(), sets.New[enforcer.Key]()
+	for p := range s.Store.Pods() {
+		for _, container := range p.Departed() {
+			departed.Insert(enforcer.Key{Pod: p.UID, Container: container})
+		}
+	}
+	if len(departed) == 0 {
+		return
+	}
+	containers, err := s.listContainers(ctx)
+	if err != nil {
+		return
+	}
+	for _, container := range containers {
+		if isLive(container) {
+			departed.Delete(enforcer.Key{Pod: types.UID(container.Labels[PodUIDLabel]), Container: container.Labels[ContainerNameLabel]})
+		}
+	}
+	for key := range departed {
+		if p := s.Store.Pod(key.Pod); p != nil && p.UsedAt < began && !p.InAttempt() && slices.Contains(p.Departed(), key.Container) {
+			p.Vacate(key.Container)
+			s.Store.Changed(p)
+		}
+	}
+	s.Monitor.Progress()
+}
+
+// listContainers releases the lock while it asks the runtime.
+func (s *Sweeper) listContainers(ctx context.Context) (containers []*runtimeapi.Container, err error) {
+	ctx, cancel := context.WithTimeout(ctx, endpoint.CallTimeout)
+	defer cancel()
+	s.Monitor.Unlocked(func() { containers, err = s.Runtime.ListContainers(ctx, nil) })
+	if err != nil {
+		klog.FromContext(s.Monitor.Context()).Error(err, "Cannot list containers, so those that are gone keep their resources for now")
+	}
+	return containers, err
 }

@@ -20,9 +20,7 @@ import (
 	"fmt"
 	"slices"
 
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/klog/v2"
-	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/numa"
 	"k8s.io/kubernetes/pkg/kubelet/cm/topologymanager/bitmask"
 )
@@ -61,18 +59,15 @@ func (p *NumericPolicy) Merge(_ klog.Logger, providersHints []map[string][]Topol
 	return HintFromPlain(choice.Aligned), admit
 }
 
-// distinctOutcomes returns one list of hints with the same best merge as
-// m.Hints. Walking that list costs little, whereas walking every permutation
-// multiplies the work with each resource, and each plugin adds one.
-func (m HintMerger) distinctOutcomes() [][]TopologyHint {
-	if !utilfeature.DefaultFeatureGate.Enabled(features.QoSResourceManager) {
-		return m.Hints
+// mergeCandidates returns one list of hints with the same best merge as these lists,
+// if scores do not count. Walking that list costs little, whereas walking every
+// permutation multiplies the work with each resource, and each plugin adds one.
+func (m HintMerger) mergeCandidates(lists [][]TopologyHint) []TopologyHint {
+	plain := make([][]numa.Hint, len(lists))
+	for i, list := range lists {
+		plain[i] = plainHints(list)
 	}
-	lists := make([][]numa.Hint, len(m.Hints))
-	for i, list := range m.Hints {
-		lists[i] = plainHints(list)
-	}
-	return [][]TopologyHint{HintsFromPlain(numa.MergeCandidates(lists, numa.MaskOf(m.NUMAInfo.Nodes...)))}
+	return HintsFromPlain(numa.MergeCandidates(plain, numa.MaskOf(m.NUMAInfo.Nodes...)))
 }
 
 // Plain converts a hint to the resource manager's form.
@@ -105,7 +100,7 @@ func HintFromPlain(hint numa.Hint) TopologyHint {
 	}
 	// It fails only for a node that a numa.Mask cannot hold either.
 	mask, _ := bitmask.NewBitMask(hint.Mask.Nodes()...)
-	return TopologyHint{NUMANodeAffinity: mask, Preferred: hint.Preferred}
+	return (&TopologyHint{NUMANodeAffinity: mask, Preferred: hint.Preferred}).withScore(hint.Score)
 }
 
 // HintsFromPlain converts a list, keeping a nil one apart from an empty one.

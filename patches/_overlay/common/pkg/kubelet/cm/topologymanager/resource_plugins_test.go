@@ -47,17 +47,20 @@ func newMergeCase(random *rand.Rand) mergeCase {
 			c.machine.NUMADistances[node] = append(c.machine.NUMADistances[node], []uint64{10, 12, 21}[random.IntN(3)])
 		}
 	}
-	for range random.IntN(4) {
-		provider := map[string][]TopologyHint{}
-		for resource := range random.IntN(3) {
-			if nodes.Count() <= 3 && random.IntN(2) == 0 {
-				provider[fmt.Sprint(resource)] = randomNativeHints(random, nodes)
-			} else {
-				// Node 0 may be missing from the machine, which the policies tolerate.
-				provider[fmt.Sprint(resource)] = randomPluginHints(random, nodes|numa.MaskOf(0))
-			}
+	// One resource for each, since a map's order would decide between scores.
+	for resource := range random.IntN(5) {
+		// Node 0 may be missing from the machine, which the policies tolerate.
+		hints := randomPluginHints(random, nodes|numa.MaskOf(0))
+		if nodes.Count() <= 3 && random.IntN(2) == 0 {
+			hints = randomNativeHints(random, nodes)
 		}
-		c.providers = append(c.providers, provider)
+		for i := range hints {
+			hints[i] = hints[i].withScore(25 * random.Int64N(5))
+		}
+		c.providers = append(c.providers, map[string][]TopologyHint{fmt.Sprint(resource): hints})
+	}
+	if random.IntN(2) == 0 {
+		c.providers = append(c.providers, nil)
 	}
 	return c
 }
@@ -105,10 +108,10 @@ func randomNativeHints(random *rand.Rand, nodes numa.Mask) []TopologyHint {
 // decisions returns what each policy makes of the case.
 func (c mergeCase) decisions() (decisions []string) {
 	for _, newPolicy := range []func(*NUMAInfo, PolicyOptions) Policy{NewBestEffortPolicy, NewRestrictedPolicy, NewSingleNumaNodePolicy} {
-		for _, closest := range []bool{false, true} {
-			policy := newPolicy(c.machine, PolicyOptions{PreferClosestNUMA: closest})
+		for _, options := range mergeOptions {
+			policy := newPolicy(c.machine, options)
 			hint, admit := policy.Merge(logr.Discard(), c.providers)
-			decisions = append(decisions, fmt.Sprintf("%s, closest=%t: %v, admit=%t", policy.Name(), closest, hint, admit))
+			decisions = append(decisions, fmt.Sprintf("%s, %+v: %v, admit=%t", policy.Name(), options, hint.Plain(), admit))
 		}
 	}
 	return decisions

@@ -1,0 +1,33 @@
+/*
+Copyright The Kubernetes Authors.
+
+Licensed under the Apache License, Version 2.0 (the "License");
+you may not use this file except in compliance with the License.
+You may obtain a copy of the License at
+
+    http://www.apache.org/licenses/LICENSE-2.0
+
+Unless required by applicable law or agreed to in writing, software
+distributed under the License is distributed on an "AS IS" BASIS,
+WITHOUT WARRANTIES OR CONDITIONS OF ANY KIND, either express or implied.
+See the License for the specific language governing permissions and
+limitations under the License.
+*/
+
+package topologymanager
+
+import (
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/kubernetes/pkg/features"
+)
+
+// distinctOutcomes returns lists of hints with the same best merge as m.Hints.
+func (m HintMerger) distinctOutcomes() [][]TopologyHint {
+	if !utilfeature.DefaultFeatureGate.Enabled(features.QoSResourceManager) {
+		return m.Hints
+	}
+	return [][]TopologyHint{m.mergeCandidates(m.Hints)}
+}
+
+// withScore returns the hint as it is: hints have no score before 1.38.
+func (th *TopologyHint) withScore(int64) TopologyHint { return *th }
