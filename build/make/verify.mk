@@ -10,6 +10,14 @@ $(GOLANGCI_LINT):
 	@{ command -v micromamba >/dev/null && micromamba create -qy -p $(abspath $(@D)/..) -c conda-forge golangci-lint=$(GOLANGCI_LINT_VERSION); } || \
 		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
+# The linter reads no Go that is newer than the one that built it.
+NEWER_LINT_VERSION := 2.16.0
+$(OUTPUT)/tools/golangci-lint-go%/golangci-lint:
+	@echo '==> Building golangci-lint with Go $*'
+	@GOTOOLCHAIN=go$* GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(NEWER_LINT_VERSION)
+SERIES_TOOLCHAIN := $(file <patches/$(shell sed -E 's/^v?(1\.[0-9]+).*/\1/' <<<'$(K8S)')/toolchain)
+SERIES_LINT := $(if $(SERIES_TOOLCHAIN),$(OUTPUT)/tools/golangci-lint-$(SERIES_TOOLCHAIN)/golangci-lint,$(GOLANGCI_LINT))
+
 .PHONY: vet
 vet: ## Type-check and vet every module
 	for module in $(MODULES); do go -C $$module vet -tags e2e ./...; done
@@ -29,8 +37,8 @@ verify-overlay: ## Check that the files in patches/_overlay are formatted
 		[[ -z $$unformatted ]] || { echo "error: run gofmt -w on:" $$unformatted >&2; exit 1; }
 
 .PHONY: verify-patches
-verify-patches: $(GOLANGCI_LINT) ## Check one release's series in full: lint, generated files and four platforms too
-	@build/verify-patches.sh $(GOLANGCI_LINT)
+verify-patches: $(SERIES_LINT) ## Check one release's series in full: lint, generated files and four platforms too
+	@build/verify-patches.sh $(SERIES_LINT)
 
 .PHONY: verify-series
 verify-series: ## Check that one release's series applies, is small and type-checks
