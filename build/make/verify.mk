@@ -11,7 +11,7 @@ $(GOLANGCI_LINT):
 		GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_LINT_VERSION)
 
 # The linter reads no Go that is newer than the one that built it.
-NEWER_LINT_VERSION := 2.16.0
+NEWER_LINT_VERSION := 2.15.0
 $(OUTPUT)/tools/golangci-lint-go%/golangci-lint:
 	@echo '==> Building golangci-lint with Go $*'
 	@GOTOOLCHAIN=go$* GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(NEWER_LINT_VERSION)
