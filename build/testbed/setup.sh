@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Gathers the parts of a test node that come from Debian into the folder $1:
 #   rootfs/  busybox, runc and two CNI plugins, with their libraries
-#   guest/   a kernel, and an initramfs with its modules
+#   guest/   a kernel, its build configuration, and an initramfs with its modules
 # It installs missing packages if it can, and does nothing when all is there.
 
 source "$(dirname "$0")/lib.sh"
@@ -88,6 +88,8 @@ make_guest() {
 	chmod +x "$initramfs/init"
 	(cd "$initramfs" && find . | busybox cpio -o -H newc) >"$work/guest/initramfs"
 	cp "$work"/kernel/boot/vmlinuz-* "$work/guest/vmlinuz"
+	# kubeadm checks it.
+	install -D -t "$work/guest/boot" "$work"/kernel/boot/config-*
 	rm -rf "$out/guest"
 	mv "$work/guest" "$out/guest"
 }

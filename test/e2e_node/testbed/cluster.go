@@ -151,9 +151,7 @@ func (c *Cluster) StartScheduler(configuration []byte) (err error) {
 
 // Join joins the worker with kubeadm, and waits until it is Ready.
 func (c *Cluster) Join(ctx context.Context) error {
-	// The check of the system wants the kernel's build configuration, which the guest lacks.
-	if _, err := c.Worker.Run(ctx, "kubeadm", "join", "--discovery-token-unsafe-skip-ca-verification", "--token="+c.bootstrapToken,
-		"--ignore-preflight-errors=SystemVerification", c.address); err != nil {
+	if _, err := c.Worker.Run(ctx, "kubeadm", "join", "--discovery-token-unsafe-skip-ca-verification", "--token="+c.bootstrapToken, c.address); err != nil {
 		return err
 	}
 	return c.AwaitKubelet(ctx)

@@ -32,6 +32,7 @@ func stageSystemdRoot(ctx context.Context, root, output string) error {
 	}
 	for _, command := range [][]string{
 		{"tar", "-C", root, "-xf", filepath.Join(testbed, "systemd-root.tar")},
+		{"cp", "-r", filepath.Join(testbed, "guest/boot"), root},
 		{"cp", "-r", filepath.Join(testbed, "rootfs/opt/cni"), filepath.Join(root, "opt")},
 		append([]string{"install", "-D", "-t", filepath.Join(root, HomeDir, "_output/images")}, imageArchives(output)...),
 		{"cp", "-r", filepath.Join(testbed, "packages"), filepath.Join(root, HomeDir)},
