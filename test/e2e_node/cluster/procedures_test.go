@@ -117,11 +117,11 @@ var _ = Describe("The manual, on a node that has the static CPU manager,", Label
 
 		var configz struct{ KubeletConfig map[string]any }
 		Eventually(ctx, func() error {
-			text, err := s.Shell(ctx, "kubectl get --raw /api/v1/nodes/worker/proxy/configz")
+			text, err := s.WorkerGet(ctx, "/configz")
 			if err != nil {
 				return err
 			}
-			return json.Unmarshal([]byte(text), &configz)
+			return json.Unmarshal(text, &configz)
 		}).Should(Succeed())
 		Expect(configz.KubeletConfig).To(HaveKeyWithValue("qosResourceManagerFailurePolicies", HaveKeyWithValue("cpu", "Wait")))
 		expectPluginsInCharge(ctx)

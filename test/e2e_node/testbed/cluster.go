@@ -13,6 +13,8 @@ import (
 
 	nodev1 "k8s.io/api/node/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 )
 
 // The names of a cluster's nodes. The worker's is also its host name, in build/testbed/systemd-root.
@@ -168,6 +170,18 @@ func (c *Cluster) AwaitKubelet(ctx context.Context) error {
 		_ = conn.Close()
 		return n.checkReady(ctx)
 	})
+}
+
+// WorkerGet fetches a path, such as "/configz", from the worker's kubelet.
+func (c *Cluster) WorkerGet(ctx context.Context, path string) ([]byte, error) {
+	// kubeadm leaves a kubelet to sign its own certificate.
+	client, err := kubernetes.NewForConfig(&rest.Config{
+		Host: "https://127.0.0.1:10250", Dial: c.Worker.Dial, BearerToken: c.RESTConfig.BearerToken, TLSClientConfig: rest.TLSClientConfig{Insecure: true},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return client.RESTClient().Get().AbsPath(path).DoRaw(ctx)
 }
 
 // Checkout is the folder of the repository.
