@@ -181,7 +181,10 @@ var _ = Describe("Katalyst's agent with the native CPU policy", realKatalyst, fu
 	const main = framework.Main
 	var n *katalyst.RealNode
 	BeforeAll(func(ctx context.Context) {
-		n = katalyst.StartRealNode(ctx, realKatalystKubelet("single-numa-node"))
+		kubelet := realKatalystKubelet("single-numa-node")
+		// The policy does not start without a reserved CPU.
+		kubelet.Config["systemReserved"] = map[string]string{"cpu": "1"}
+		n = katalyst.StartRealNode(ctx, kubelet)
 		n.StartAgent(ctx, []string{katalyst.CPUPlugin}, "--cpu-resource-plugin-policy=native")
 		n.WaitForPlugins(ctx, "cpu")
 	})
