@@ -52,7 +52,7 @@ type Admission struct {
 // NewAdmission returns the Admission of a pod. One that is detached waits for no plugin.
 func (r *Runner) NewAdmission(budget context.Context, p *record.Pod, detached bool, underWay func() bool) *Admission {
 	return &Admission{
-		Runner: r, pod: p, spec: p.Spec(), budget: budget, underWay: underWay, detached: detached,
+		Runner: r, pod: p, spec: p.Spec(), budget: budget, underWay: underWay, phase: merging, detached: detached,
 		offers: map[string]map[string][]numa.Hint{}, verdicts: map[string]*align.Verdict{}, affinity: map[string]numa.Hint{},
 	}
 }
