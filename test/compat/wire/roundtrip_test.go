@@ -78,6 +78,8 @@ func randomValue(empty protoreflect.Value, field protoreflect.FieldDescriptor, r
 		return protoreflect.ValueOf(random.NormFloat64() * 1e6)
 	case protoreflect.EnumKind:
 		return protoreflect.ValueOfEnum(protoreflect.EnumNumber(random.IntN(4)))
+	case protoreflect.Int64Kind:
+		return protoreflect.ValueOf(int64(random.Uint64()) >> random.IntN(64))
 	case protoreflect.Uint64Kind:
 		return protoreflect.ValueOf(random.Uint64() >> random.IntN(65))
 	default:

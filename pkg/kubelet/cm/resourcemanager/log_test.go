@@ -4,23 +4,31 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/go-logr/logr/funcr"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/klog/v2/textlogger"
 )
 
-var aboutAPod = regexp.MustCompile(`"msg"="([^"]*)".* "pod"=\{"name"="([^"]*)"`)
+var aboutAPod = regexp.MustCompile(`\] "([^"]*)".* pod="default/([^"]*)"`)
+
+// lineWriter takes one line of the log for each write.
+type lineWriter func(line string)
+
+func (w lineWriter) Write(line []byte) (int, error) {
+	w(string(line))
+	return len(line), nil
+}
 
 // logTo restarts the kubelet at a verbosity, and returns a function that takes
 // the lines logged since its last call, as "pod: message" if they name a pod.
 func (n *node) logTo(verbosity int) func() []string {
 	var lines []string
-	n.logger = funcr.New(func(_, line string) {
+	n.logger = textlogger.NewLogger(textlogger.NewConfig(textlogger.Verbosity(verbosity), textlogger.Output(lineWriter(func(line string) {
 		if match := aboutAPod.FindStringSubmatch(line); match != nil {
 			line = match[2] + ": " + match[1]
 		}
 		n.with(func() { lines = append(lines, line) })
-	}, funcr.Options{Verbosity: verbosity})
+	}))))
 	n.restartKubelet()
 	return func() (taken []string) {
 		n.with(func() { taken, lines = lines, nil })
