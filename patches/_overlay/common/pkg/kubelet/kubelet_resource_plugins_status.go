@@ -82,8 +82,8 @@ func (s *resourcePluginStatus) restoreContainer(pod types.UID, allocated *v1.Con
 }
 
 func restoreQuantity(reported, allocated v1.ResourceList, name v1.ResourceName) {
-	if quantity, found := allocated[name]; found && reported != nil {
-		reported[name] = quantity.DeepCopy()
+	if quantity, found := allocated.DeepCopy()[name]; found && reported != nil {
+		reported[name] = quantity
 	} else {
 		delete(reported, name)
 	}
