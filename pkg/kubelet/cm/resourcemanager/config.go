@@ -31,6 +31,8 @@ type Config struct {
 	CPUNodes map[int]int
 	// System is /sys/devices/system, which shows the CPUs and nodes that come later. It may be nil.
 	System fs.FS
+	// AllowCPUs lets pods' cgroups use these CPUs, which include new ones. It must be set with System.
+	AllowCPUs func(cpuset.CPUSet) error
 	// Claimed, if set, returns what a container's DRA claims add to its requests.
 	Claimed func(pod *v1.Pod, container string) v1.ResourceList
 	// Devices is nil if there is no device manager.

@@ -1,6 +1,7 @@
 package resourcemanager
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
@@ -22,7 +23,15 @@ func TestAnswersFollowTheMachine(t *testing.T) {
 		require.NoError(t, os.MkdirAll(filepath.Dir(filepath.Join(system, name)), 0o700))
 		require.NoError(t, os.WriteFile(filepath.Join(system, name), []byte(text+"\n"), 0o600))
 	}
-	scenario(t, func(c *Config) { c.System, c.CPUs = os.DirFS(system), cpuset.New(0, 1, 2, 3) }, func(t *testing.T, n *node) {
+	scenario(t, func(c *Config) {
+		c.System, c.CPUs = os.DirFS(system), cpuset.New(0, 1, 2, 3)
+		c.AllowCPUs = func(cpus cpuset.CPUSet) error {
+			if cpus.Contains(10) {
+				return errors.ErrUnsupported
+			}
+			return nil
+		}
+	}, func(t *testing.T, n *node) {
 		cpus, _ := n.startPlugin(cpu)
 		verdict := func(name, request, property, value string) string {
 			answering(cpus, property, value)
@@ -44,6 +53,9 @@ func TestAnswersFollowTheMachine(t *testing.T) {
 		write("cpu/online", "0-7")
 		assert.Contains(t, verdict("gone", "cpu=0", pluginapi.PropertyCpusetCpus, "8-9"), "none of 8-9 is online")
 		assert.Empty(t, verdict("pool", "cpu=0", pluginapi.PropertyCpusetCpus, "0-9"))
+
+		write("cpu/online", "0-10")
+		assert.Contains(t, verdict("barred", "cpu=0", pluginapi.PropertyCpusetCpus, "10"), "10")
 	})
 }
 

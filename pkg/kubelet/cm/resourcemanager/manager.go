@@ -7,6 +7,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/klog/v2"
+	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
@@ -66,7 +67,13 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 	metrics.Register()
 	file, stored, recovery := state.Open(config.Dir)
 	m := &Manager{config: config, logger: klog.LoggerWithName(logger, "ResourceManager"), recovery: recovery, capacity: newNodeCapacity(), started: make(chan struct{})}
-	hardware := machine.Follow(machine.Machine{CPUs: config.CPUs, Nodes: config.NUMANodes, CPUNodes: config.CPUNodes}, config.System)
+	hardware := machine.Follow(machine.Machine{CPUs: config.CPUs, Nodes: config.NUMANodes, CPUNodes: config.CPUNodes}, config.System, func(cpus cpuset.CPUSet) bool {
+		err := config.AllowCPUs(cpus)
+		if err != nil {
+			m.logger.Error(err, "Resource plugins cannot give the CPUs that have come online until the kubelet restarts", "cpus", cpus)
+		}
+		return err == nil
+	})
 	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: hardware}, dial, m.endpointsChanged)
 	m.mon = monitor.New(func() { m.queue.Dispatch() })
 	m.notifier = notify.New(m.logger, config.Recorder, config.Node)

@@ -18,6 +18,7 @@ package cm
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -45,6 +46,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 	"k8s.io/kubernetes/pkg/kubelet/pluginmanager/cache"
 	"k8s.io/kubernetes/pkg/kubelet/status"
+	kubetypes "k8s.io/kubernetes/pkg/kubelet/types"
 	schedulerframework "k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/cpuset"
 )
@@ -78,6 +80,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		CPUNodes:           map[int]int{},
 		Devices:            devicemanager.ForResourcePlugins(cm.deviceManager),
 		System:             os.DirFS("/sys/devices/system"),
+		AllowCPUs:          func(cpus cpuset.CPUSet) error { return cm.allowCPUs(logger, cpus) },
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
@@ -116,6 +119,23 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	// As the last provider, it learns an affinity only once the others have allocated.
 	decorated.addHintProvider()
 	return decorated, nil
+}
+
+// allowCPUs widens the cpuset that the kubelet gave the parent of all pods' cgroups at its start.
+func (cm *containerManagerImpl) allowCPUs(logger klog.Logger, cpus cpuset.CPUSet) error {
+	if cm.cgroupManager.Version() != 2 {
+		return errors.New("on cgroup v1, each cgroup has a cpuset of its own")
+	}
+	limits := cm.internalCapacity
+	if cm.EnforceNodeAllocatable.Has(kubetypes.NodeAllocatableEnforcementKey) {
+		limits = cm.getNodeAllocatableInternalAbsolute()
+	}
+	current := cm.getCgroupConfig(limits, false)
+	if !cm.CgroupsPerQOS || current == nil || current.CPUSet.IsEmpty() {
+		return nil
+	}
+	// An update sets the limit of every huge page size that it leaves out to zero.
+	return cm.cgroupManager.Update(logger, &CgroupConfig{Name: cm.cgroupRoot, ResourceParameters: &ResourceConfig{CPUSet: cpus, HugePageLimit: current.HugePageLimit}})
 }
 
 func topologyHints(hints map[string][]numa.Hint) map[string][]topologymanager.TopologyHint {

@@ -21,7 +21,7 @@ import (
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
-var checker = &Checker{Machine: machine.Follow(machine.Machine{CPUs: cpuset.New(0, 1, 2, 3, 6, 7), Nodes: 0b11}, nil)}
+var checker = &Checker{Machine: machine.Follow(machine.Machine{CPUs: cpuset.New(0, 1, 2, 3, 6, 7), Nodes: 0b11}, nil, nil)}
 
 type info = pluginapi.ResourceAllocationInfo
 

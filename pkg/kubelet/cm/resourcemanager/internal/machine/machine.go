@@ -29,6 +29,7 @@ type Machine struct {
 // Follower keeps a Machine up to date.
 type Follower struct {
 	system fs.FS
+	allow  func(cpuset.CPUSet) bool
 
 	mu      sync.Mutex
 	current Machine
@@ -37,9 +38,10 @@ type Follower struct {
 }
 
 // Follow starts from what the kubelet found. system is /sys/devices/system, or nil for a machine that never changes.
-func Follow(found Machine, system fs.FS) *Follower {
+// New CPUs count only if allow can let pods use them: the kernel ignores a cpuset outside its parent's.
+func Follow(found Machine, system fs.FS, allow func(cpuset.CPUSet) bool) *Follower {
 	found.Online = found.CPUs
-	return &Follower{system: system, current: found}
+	return &Follower{system: system, allow: allow, current: found}
 }
 
 // Current returns the machine as of the last Refresh.
@@ -67,6 +69,9 @@ func (f *Follower) Refresh() {
 		return
 	}
 	m := Machine{CPUs: f.current.CPUs.Union(online), Nodes: f.current.Nodes, Online: online, CPUNodes: map[int]int{}}
+	if !m.CPUs.Equals(f.current.CPUs) && !f.allow(m.CPUs) {
+		m.CPUs = f.current.CPUs
+	}
 	maps.Copy(m.CPUNodes, f.current.CPUNodes)
 	for _, node := range slices.DeleteFunc(parse(nodes).List(), func(node int) bool { return node >= numa.MaxNodes }) {
 		m.Nodes |= numa.MaskOf(node)
