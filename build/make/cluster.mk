@@ -17,7 +17,8 @@ cluster-package-%:
 
 .PHONY: cluster-parts
 cluster-parts: testbed testbed-unpatched kubelet images crds $(CLUSTER_TOOLS) $(TESTBED)/systemd-root.tar cluster-package-1
-	@# The manual's commands run under sudo, with a PATH of their own.
+	@# The manual's commands run under sudo, with a PATH of their own. The user's may have the old link in it.
+	@rm -f $(TESTBED)/bin/helm
 	@$(HELM) version >/dev/null && ln -sfn "$$(command -v helm || echo $(OUTPUT)/tools/helm/bin/helm)" $(TESTBED)/bin/helm
 
 .PHONY: cluster
