@@ -17,6 +17,9 @@ type Allocation struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 	Mounts      []Mount           `json:"mounts,omitempty"`
 	Devices     []Device          `json:"devices,omitempty"`
+	// ExclusiveCPUs lists CPUs, usually those of Cgroup.CPUs, that the kubelet keeps
+	// other containers off. Containers of one pod share those that each of them lists.
+	ExclusiveCPUs string `json:"exclusiveCPUs,omitempty"`
 	// Notes are stored for the plugin's own use, and never sent.
 	Notes map[string]string `json:"notes,omitempty"`
 }
@@ -36,6 +39,11 @@ type Cgroup struct {
 	MemorySwapLimit int64 `json:"memorySwapLimit,omitempty"`
 	// OOMScoreAdj takes effect only when the container is created.
 	OOMScoreAdj *int64 `json:"oomScoreAdj,omitempty"`
+}
+
+// Cpusets holds lists of CPUs and of memory nodes, such as "0-3,8". An empty one says nothing.
+type Cpusets struct {
+	CPUs, Mems string
 }
 
 // Mount is a host path to bind into the container.
@@ -97,7 +105,7 @@ func (g Grant) equal(other Grant) bool {
 	if a, b := g.Cgroup.OOMScoreAdj, other.Cgroup.OOMScoreAdj; a != nil && b != nil && *a == *b {
 		other.Cgroup.OOMScoreAdj = a
 	}
-	return g.Resource == other.Resource && g.Container == other.Container && g.Requested == other.Requested && g.Cgroup == other.Cgroup &&
+	return g.Resource == other.Resource && g.Container == other.Container && g.Requested == other.Requested && g.Cgroup == other.Cgroup && g.ExclusiveCPUs == other.ExclusiveCPUs &&
 		slices.Equal(g.Amounts, other.Amounts) && slices.Equal(g.Mounts, other.Mounts) && slices.Equal(g.Devices, other.Devices) &&
 		maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes)
 }

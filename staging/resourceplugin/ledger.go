@@ -69,8 +69,12 @@ func (l *ledger) publish() {
 		if plugin.Adjust != nil {
 			plugin.Adjust(state)
 		}
+		var defaults Cpusets
+		if plugin.Defaults != nil {
+			defaults = plugin.Defaults(state)
+		}
 		previous := l.views[plugin.Resource].Load()
-		if next := previous.next(plugin.Resource, state); next != previous {
+		if next := previous.next(plugin.Resource, state, defaults); next != previous {
 			l.views[plugin.Resource].Store(next)
 			close(previous.superseded)
 		}

@@ -55,6 +55,11 @@ type Plugin struct {
 	// grants as they were made. Its revisions are pushed to the kubelet, not stored.
 	Adjust func(state *State)
 
+	// Defaults returns the cpusets for containers that have no grant, such as a
+	// critical pod that starts while the plugin is down. It is called after Adjust.
+	// A plugin that returns CPUs must also set [Allocation.ExclusiveCPUs].
+	Defaults func(state *State) Cpusets
+
 	// PreStart runs between each creation of a container and its start.
 	PreStart func(ctx context.Context, grant Grant) error
 }

@@ -48,6 +48,11 @@ type Request struct {
 	// Pod lists what each of the pod's containers, this one included, requests of
 	// every resource. From a kubelet that does not say, it holds just this request.
 	Pod []ContainerRequests
+	// PodRequests and PodLimits hold the pod-level resources, if the pod has any.
+	PodRequests, PodLimits map[string]float64
+	// TakenCPUs lists the CPUs that the kubelet knows to be exclusive to other pods.
+	// After a loss of state it has some that no grant accounts for yet.
+	TakenCPUs string
 }
 
 // ContainerRequests is all that one container requests.
@@ -56,6 +61,21 @@ type ContainerRequests struct {
 	Type ContainerType
 	// Requests holds quantities by resource name.
 	Requests map[string]float64
+	// Limits holds its own limits. An older kubelet sends none.
+	Limits map[string]float64
+	// Current is where it runs now or last ran, whoever decided that. After a loss of
+	// state or a move from the static managers, grant the same if that is valid.
+	Current Cpusets
+}
+
+// Current returns the Current of the container that the request is for.
+func (r Request) Current() Cpusets {
+	for _, container := range r.Pod {
+		if container.Name == r.Container.Name {
+			return container.Current
+		}
+	}
+	return Cpusets{}
 }
 
 // Allows reports whether a NUMA node is among those that the kubelet chose.

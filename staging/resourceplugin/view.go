@@ -11,6 +11,7 @@ type view struct {
 	entries       map[containerKey]*entry
 	zones         []Zone
 	zonesRevision uint64
+	defaults      Cpusets
 	// superseded is closed once there is a later view.
 	superseded chan struct{}
 }
@@ -27,12 +28,13 @@ type entry struct {
 }
 
 // next returns the view of state, which is v itself if nothing differs.
-func (v *view) next(resource string, state *State) *view {
+func (v *view) next(resource string, state *State, defaults Cpusets) *view {
 	next := &view{
 		revision:      v.revision + 1,
 		entries:       make(map[containerKey]*entry, len(v.entries)+1),
 		zones:         state.zones[resource],
 		zonesRevision: v.zonesRevision,
+		defaults:      defaults,
 		superseded:    make(chan struct{}),
 	}
 	changed := v.revision == 0 || !reflect.DeepEqual(next.zones, v.zones)
@@ -50,7 +52,7 @@ func (v *view) next(resource string, state *State) *view {
 		}
 		next.entries[container] = e
 	}
-	if !changed && len(next.entries) == len(v.entries) {
+	if !changed && defaults == v.defaults && len(next.entries) == len(v.entries) {
 		return v
 	}
 	return next

@@ -1,9 +1,11 @@
 package resourceplugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 
@@ -41,23 +43,34 @@ func decodeRequest(ctx context.Context, in *api.ResourceRequest) (Request, error
 	}
 	values := metadata.ValueFromIncomingContext(ctx, extension.PodRequestsMetadata)
 	if len(values) == 0 {
-		request.Pod = []ContainerRequests{{in.ContainerName, request.Container.Type, map[string]float64{request.Resource: request.Quantity}}}
+		request.Pod = []ContainerRequests{{Name: in.ContainerName, Type: request.Container.Type, Requests: map[string]float64{request.Resource: request.Quantity}}}
 		return request, nil
 	}
 	var pod extension.PodRequests
 	if err := proto.Unmarshal([]byte(values[0]), &pod); err != nil {
 		return Request{}, fmt.Errorf("metadata %s: %w", extension.PodRequestsMetadata, err)
 	}
-	request.WholePod = pod.PodScope
+	request.WholePod, request.PodRequests, request.PodLimits, request.TakenCPUs = pod.PodScope, pod.Requests, pod.Limits, pod.TakenCpus
+	err := checkQuantities("the pod", pod.Requests, pod.Limits)
 	for _, container := range pod.Containers {
-		for resource, quantity := range container.Requests {
+		err = cmp.Or(err, checkQuantities("container "+container.Name, container.Requests, container.Limits))
+		request.Pod = append(request.Pod, ContainerRequests{
+			Name: container.Name, Type: decodeContainerType(container.Type), Requests: container.Requests, Limits: container.Limits,
+			Current: Cpusets{CPUs: container.GetCurrent().GetCpus(), Mems: container.GetCurrent().GetMems()},
+		})
+	}
+	return request, err
+}
+
+func checkQuantities(owner string, lists ...map[string]float64) error {
+	for _, list := range lists {
+		for resource, quantity := range list {
 			if !isQuantity(quantity) {
-				return Request{}, fmt.Errorf("container %s requests %v of %s", container.Name, quantity, resource)
+				return fmt.Errorf("%s requests %v of %s", owner, quantity, resource)
 			}
 		}
-		request.Pod = append(request.Pod, ContainerRequests{container.Name, decodeContainerType(container.Type), container.Requests})
 	}
-	return request, nil
+	return nil
 }
 
 func decodeContainerType(t api.ContainerType) ContainerType {
@@ -128,14 +141,20 @@ func encodeAllocation(grant Grant) *api.ResourceAllocation {
 	}
 	entries := map[string]*api.ResourceAllocationInfo{grant.Resource: own}
 	for _, p := range properties(grant.Cgroup) {
-		switch {
-		case p.value == "":
-		case p.name == ownProperty:
-			own.OciPropertyName, own.AllocationResult = p.name, p.value
-		default:
+		if p.value == "" {
+			continue
+		}
+		entry := own
+		if p.name != ownProperty {
 			limit := strings.Index(grant.Resource, "/") + 1 + maxNameLength - len(p.suffix)
-			name := grant.Resource[:min(len(grant.Resource), limit)] + p.suffix
-			entries[name] = &api.ResourceAllocationInfo{OciPropertyName: p.name, AllocationResult: p.value}
+			entry = &api.ResourceAllocationInfo{}
+			entries[grant.Resource[:min(len(grant.Resource), limit)]+p.suffix] = entry
+		}
+		entry.OciPropertyName, entry.AllocationResult = p.name, p.value
+		if p.name == api.PropertyCpusetCpus && grant.ExclusiveCPUs != "" {
+			annotations := map[string]string{extension.AnnotationExclusiveCPUs: grant.ExclusiveCPUs}
+			maps.Copy(annotations, entry.Annotations)
+			entry.Annotations = annotations
 		}
 	}
 	return &api.ResourceAllocation{ResourceAllocation: entries}
@@ -215,6 +234,10 @@ func encodeUpdate(resource string, sent, current *view) *extension.Update {
 	newZones := current.zonesRevision > sent.revision
 	if newZones {
 		update.Allocatable = encodeZones(resource, current.zones)
+	}
+	// A stream's first update also takes back what an earlier instance stated.
+	if sent.revision == 0 || current.defaults != sent.defaults {
+		update.Defaults = &extension.Cpusets{Cpus: current.defaults.CPUs, Mems: current.defaults.Mems}
 	}
 	for key, e := range current.entries {
 		if e.revision > sent.revision || newZones && len(e.grant.Amounts) > 0 {

@@ -21,11 +21,12 @@ var fullGrant = Grant{
 			CPUs: "2-3", Mems: "1", CPUQuota: -1, CPUPeriod: 1000, CPUShares: 2,
 			MemoryLimit: 3, MemorySwapLimit: 4, OOMScoreAdj: new(int64(0)),
 		},
-		Envs:        map[string]string{"A": "line\nbreak"},
-		Annotations: map[string]string{"b": "2"},
-		Mounts:      []Mount{{HostPath: "/host", ContainerPath: "/in", ReadOnly: true}},
-		Devices:     []Device{{HostPath: "/dev/null", ContainerPath: "/dev/x", Permissions: "rw"}},
-		Notes:       map[string]string{"secret": "private"},
+		Envs:          map[string]string{"A": "line\nbreak"},
+		Annotations:   map[string]string{"b": "2"},
+		Mounts:        []Mount{{HostPath: "/host", ContainerPath: "/in", ReadOnly: true}},
+		Devices:       []Device{{HostPath: "/dev/null", ContainerPath: "/dev/x", Permissions: "rw"}},
+		ExclusiveCPUs: "2",
+		Notes:         map[string]string{"secret": "private"},
 	},
 }
 
@@ -45,6 +46,7 @@ func TestEveryPropertyHasAnEntryOfItsOwn(t *testing.T) {
 	require.Equal(t, map[uint64]uint64{1: 2}, own.TopologyAssignments)
 	require.Equal(t, "/in", own.Mounts[0].ContainerPath)
 	require.Equal(t, "rw", own.Devices[0].Permissions)
+	require.Equal(t, "2", own.Annotations["resource-plugins.kubeletresourceplugins.github.io/exclusive-cpus"])
 
 	long := fullGrant
 	long.Resource = "example.com/" + strings.Repeat("x", maxNameLength)
@@ -85,7 +87,9 @@ func TestTheFirstStateFormatOpens(t *testing.T) {
 	require.NoError(t, l.locked(t.Context(), func(state *State) error {
 		require.Len(t, state.Grants(slots), 1)
 		grant, _ := state.Grant(slots, fullGrant.Container)
-		require.Equal(t, fullGrant, grant)
+		stored := fullGrant
+		stored.ExclusiveCPUs = ""
+		require.Equal(t, stored, grant)
 		return nil
 	}))
 }

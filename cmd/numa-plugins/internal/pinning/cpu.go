@@ -34,6 +34,9 @@ func (p *pinner) cpuPlugin() resourceplugin.Plugin {
 		Allocate:      p.allocateCPUs,
 		Adjust:        p.deriveCpusets,
 		Keep:          p.stillGrantable,
+		Defaults: func(state *resourceplugin.State) resourceplugin.Cpusets {
+			return resourceplugin.Cpusets{CPUs: p.pool.Shared(exclusiveCPUs(state.Grants(resourceCPU)...)).String()}
+		},
 	}
 }
 
@@ -135,14 +138,13 @@ func (p *pinner) deriveCpusets(state *resourceplugin.State) {
 	grants := state.Grants(resourceCPU)
 	pool := p.pool.Shared(exclusiveCPUs(grants...)).String()
 	for _, grant := range grants {
-		if grantedMode(grant) == exclusive {
-			continue
-		}
-		grant.Cgroup.CPUs = pool
+		owner := grant
 		if grantedMode(grant) == besideMain {
-			if main := mainOf(grant.Container, grants); grantedMode(main) == exclusive {
-				grant.Cgroup.CPUs = main.Cgroup.CPUs
-			}
+			owner = mainOf(grant.Container, grants)
+		}
+		grant.Cgroup.CPUs, grant.ExclusiveCPUs = pool, ""
+		if grantedMode(owner) == exclusive {
+			grant.Cgroup.CPUs, grant.ExclusiveCPUs = owner.Cgroup.CPUs, owner.Cgroup.CPUs
 		}
 		state.Revise(grant)
 	}

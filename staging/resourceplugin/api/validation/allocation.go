@@ -49,6 +49,9 @@ func (m Machine) Allocation(allocation *api.ResourceAllocation) (map[string]stri
 		if err := cmp.Or(valueErr, m.entry(entries[name])); err != nil {
 			return nil, fmt.Errorf("%s: %w", name, err)
 		}
+		if _, err := m.ExclusiveCPUs(entries[name]); err != nil {
+			return nil, fmt.Errorf("%s: %w", name, err)
+		}
 		if value == "" {
 			continue
 		}

@@ -129,8 +129,14 @@ type PodRequests struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call is the one hint request under the topology manager's pod scope,
 	// and its quantity is the pod's total.
-	PodScope      bool                 `protobuf:"varint,1,opt,name=pod_scope,json=podScope,proto3" json:"pod_scope,omitempty"`
-	Containers    []*ContainerRequests `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	PodScope   bool                 `protobuf:"varint,1,opt,name=pod_scope,json=podScope,proto3" json:"pod_scope,omitempty"`
+	Containers []*ContainerRequests `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	// The pod-level requests and limits, in spec.resources, by resource name.
+	Requests map[string]float64 `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Limits   map[string]float64 `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The exclusive CPUs of other pods, as far as the kubelet knows. It includes
+	// those that the plugin has forgotten, or has yet to be told about.
+	TakenCpus     string `protobuf:"bytes,5,opt,name=taken_cpus,json=takenCpus,proto3" json:"taken_cpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -179,6 +185,80 @@ func (x *PodRequests) GetContainers() []*ContainerRequests {
 	return nil
 }
 
+func (x *PodRequests) GetRequests() map[string]float64 {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+func (x *PodRequests) GetLimits() map[string]float64 {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *PodRequests) GetTakenCpus() string {
+	if x != nil {
+		return x.TakenCpus
+	}
+	return ""
+}
+
+// Cpusets holds lists such as "0-3,8". An empty one says nothing.
+type Cpusets struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Cpus          string                 `protobuf:"bytes,1,opt,name=cpus,proto3" json:"cpus,omitempty"`
+	Mems          string                 `protobuf:"bytes,2,opt,name=mems,proto3" json:"mems,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cpusets) Reset() {
+	*x = Cpusets{}
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cpusets) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cpusets) ProtoMessage() {}
+
+func (x *Cpusets) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cpusets.ProtoReflect.Descriptor instead.
+func (*Cpusets) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Cpusets) GetCpus() string {
+	if x != nil {
+		return x.Cpus
+	}
+	return ""
+}
+
+func (x *Cpusets) GetMems() string {
+	if x != nil {
+		return x.Mems
+	}
+	return ""
+}
+
 type ContainerRequests struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -186,14 +266,19 @@ type ContainerRequests struct {
 	// By the name that the container used, as a plugin would be asked for it: a
 	// request made only at pod level is the main container's, and the cpu and
 	// memory of a DaemonSet pod that is left alone are missing.
-	Requests      map[string]float64 `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Requests map[string]float64 `protobuf:"bytes,3,rep,name=requests,proto3" json:"requests,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Its own limits, without the pod's.
+	Limits map[string]float64 `protobuf:"bytes,4,rep,name=limits,proto3" json:"limits,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Where it runs now or last ran, whoever decided that. Absent for a container
+	// that has had no cpuset.
+	Current       *Cpusets `protobuf:"bytes,5,opt,name=current,proto3" json:"current,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ContainerRequests) Reset() {
 	*x = ContainerRequests{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -205,7 +290,7 @@ func (x *ContainerRequests) String() string {
 func (*ContainerRequests) ProtoMessage() {}
 
 func (x *ContainerRequests) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[3]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -218,7 +303,7 @@ func (x *ContainerRequests) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerRequests.ProtoReflect.Descriptor instead.
 func (*ContainerRequests) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{3}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ContainerRequests) GetName() string {
@@ -242,6 +327,20 @@ func (x *ContainerRequests) GetRequests() map[string]float64 {
 	return nil
 }
 
+func (x *ContainerRequests) GetLimits() map[string]float64 {
+	if x != nil {
+		return x.Limits
+	}
+	return nil
+}
+
+func (x *ContainerRequests) GetCurrent() *Cpusets {
+	if x != nil {
+		return x.Current
+	}
+	return nil
+}
+
 type WatchUpdatesRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	unknownFields protoimpl.UnknownFields
@@ -250,7 +349,7 @@ type WatchUpdatesRequest struct {
 
 func (x *WatchUpdatesRequest) Reset() {
 	*x = WatchUpdatesRequest{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -262,7 +361,7 @@ func (x *WatchUpdatesRequest) String() string {
 func (*WatchUpdatesRequest) ProtoMessage() {}
 
 func (x *WatchUpdatesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[4]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -275,7 +374,7 @@ func (x *WatchUpdatesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchUpdatesRequest.ProtoReflect.Descriptor instead.
 func (*WatchUpdatesRequest) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{4}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{5}
 }
 
 // Update is the plugin's whole state if it is the first of its stream, and
@@ -290,14 +389,17 @@ type Update struct {
 	Changed []*ContainerAllocation `protobuf:"bytes,2,rep,name=changed,proto3" json:"changed,omitempty"`
 	Removed []*ContainerReference  `protobuf:"bytes,3,rep,name=removed,proto3" json:"removed,omitempty"`
 	// Absent when unchanged.
-	Allocatable   *v1alpha1.GetTopologyAwareAllocatableResourcesResponse `protobuf:"bytes,4,opt,name=allocatable,proto3" json:"allocatable,omitempty"`
+	Allocatable *v1alpha1.GetTopologyAwareAllocatableResourcesResponse `protobuf:"bytes,4,opt,name=allocatable,proto3" json:"allocatable,omitempty"`
+	// For containers to which no plugin has given that cpuset. The kubelet keeps
+	// them while the plugin is down. Absent when unchanged.
+	Defaults      *Cpusets `protobuf:"bytes,5,opt,name=defaults,proto3" json:"defaults,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Update) Reset() {
 	*x = Update{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -309,7 +411,7 @@ func (x *Update) String() string {
 func (*Update) ProtoMessage() {}
 
 func (x *Update) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[5]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -322,7 +424,7 @@ func (x *Update) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Update.ProtoReflect.Descriptor instead.
 func (*Update) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{5}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Update) GetRevision() uint64 {
@@ -353,6 +455,13 @@ func (x *Update) GetAllocatable() *v1alpha1.GetTopologyAwareAllocatableResources
 	return nil
 }
 
+func (x *Update) GetDefaults() *Cpusets {
+	if x != nil {
+		return x.Defaults
+	}
+	return nil
+}
+
 type ContainerReference struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	PodUid        string                 `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
@@ -363,7 +472,7 @@ type ContainerReference struct {
 
 func (x *ContainerReference) Reset() {
 	*x = ContainerReference{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -375,7 +484,7 @@ func (x *ContainerReference) String() string {
 func (*ContainerReference) ProtoMessage() {}
 
 func (x *ContainerReference) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[6]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -388,7 +497,7 @@ func (x *ContainerReference) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerReference.ProtoReflect.Descriptor instead.
 func (*ContainerReference) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{6}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ContainerReference) GetPodUid() string {
@@ -418,7 +527,7 @@ type ContainerAllocation struct {
 
 func (x *ContainerAllocation) Reset() {
 	*x = ContainerAllocation{}
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -430,7 +539,7 @@ func (x *ContainerAllocation) String() string {
 func (*ContainerAllocation) ProtoMessage() {}
 
 func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[7]
+	mi := &file_resourceplugin_extension_v1alpha1_api_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -443,7 +552,7 @@ func (x *ContainerAllocation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerAllocation.ProtoReflect.Descriptor instead.
 func (*ContainerAllocation) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{7}
+	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ContainerAllocation) GetContainer() *ContainerReference {
@@ -476,25 +585,44 @@ const file_resourceplugin_extension_v1alpha1_api_proto_rawDesc = "" +
 	"\x13GetFeaturesResponse\x12%\n" +
 	"\x0eall_containers\x18\x01 \x01(\bR\rallContainers\x12%\n" +
 	"\x0epushes_updates\x18\x02 \x01(\bR\rpushesUpdates\x12!\n" +
-	"\fpod_requests\x18\x03 \x01(\bR\vpodRequests\"\x80\x01\n" +
+	"\fpod_requests\x18\x03 \x01(\bR\vpodRequests\"\xc5\x03\n" +
 	"\vPodRequests\x12\x1b\n" +
 	"\tpod_scope\x18\x01 \x01(\bR\bpodScope\x12T\n" +
 	"\n" +
 	"containers\x18\x02 \x03(\v24.resourceplugin.extension.v1alpha1.ContainerRequestsR\n" +
-	"containers\"\x80\x02\n" +
+	"containers\x12X\n" +
+	"\brequests\x18\x03 \x03(\v2<.resourceplugin.extension.v1alpha1.PodRequests.RequestsEntryR\brequests\x12R\n" +
+	"\x06limits\x18\x04 \x03(\v2:.resourceplugin.extension.v1alpha1.PodRequests.LimitsEntryR\x06limits\x12\x1d\n" +
+	"\n" +
+	"taken_cpus\x18\x05 \x01(\tR\ttakenCpus\x1a;\n" +
+	"\rRequestsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a9\n" +
+	"\vLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"1\n" +
+	"\aCpusets\x12\x12\n" +
+	"\x04cpus\x18\x01 \x01(\tR\x04cpus\x12\x12\n" +
+	"\x04mems\x18\x02 \x01(\tR\x04mems\"\xdb\x03\n" +
 	"\x11ContainerRequests\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12:\n" +
 	"\x04type\x18\x02 \x01(\x0e2&.resourceplugin.v1alpha1.ContainerTypeR\x04type\x12^\n" +
-	"\brequests\x18\x03 \x03(\v2B.resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntryR\brequests\x1a;\n" +
+	"\brequests\x18\x03 \x03(\v2B.resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntryR\brequests\x12X\n" +
+	"\x06limits\x18\x04 \x03(\v2@.resourceplugin.extension.v1alpha1.ContainerRequests.LimitsEntryR\x06limits\x12D\n" +
+	"\acurrent\x18\x05 \x01(\v2*.resourceplugin.extension.v1alpha1.CpusetsR\acurrent\x1a;\n" +
 	"\rRequestsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a9\n" +
+	"\vLimitsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x15\n" +
-	"\x13WatchUpdatesRequest\"\xb0\x02\n" +
+	"\x13WatchUpdatesRequest\"\xf8\x02\n" +
 	"\x06Update\x12\x1a\n" +
 	"\brevision\x18\x01 \x01(\x04R\brevision\x12P\n" +
 	"\achanged\x18\x02 \x03(\v26.resourceplugin.extension.v1alpha1.ContainerAllocationR\achanged\x12O\n" +
 	"\aremoved\x18\x03 \x03(\v25.resourceplugin.extension.v1alpha1.ContainerReferenceR\aremoved\x12g\n" +
-	"\vallocatable\x18\x04 \x01(\v2E.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponseR\vallocatable\"T\n" +
+	"\vallocatable\x18\x04 \x01(\v2E.resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponseR\vallocatable\x12F\n" +
+	"\bdefaults\x18\x05 \x01(\v2*.resourceplugin.extension.v1alpha1.CpusetsR\bdefaults\"T\n" +
 	"\x12ContainerReference\x12\x17\n" +
 	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12%\n" +
 	"\x0econtainer_name\x18\x02 \x01(\tR\rcontainerName\"\x86\x03\n" +
@@ -524,43 +652,52 @@ func file_resourceplugin_extension_v1alpha1_api_proto_rawDescGZIP() []byte {
 	return file_resourceplugin_extension_v1alpha1_api_proto_rawDescData
 }
 
-var file_resourceplugin_extension_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
+var file_resourceplugin_extension_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_resourceplugin_extension_v1alpha1_api_proto_goTypes = []any{
 	(*GetFeaturesRequest)(nil),  // 0: resourceplugin.extension.v1alpha1.GetFeaturesRequest
 	(*GetFeaturesResponse)(nil), // 1: resourceplugin.extension.v1alpha1.GetFeaturesResponse
 	(*PodRequests)(nil),         // 2: resourceplugin.extension.v1alpha1.PodRequests
-	(*ContainerRequests)(nil),   // 3: resourceplugin.extension.v1alpha1.ContainerRequests
-	(*WatchUpdatesRequest)(nil), // 4: resourceplugin.extension.v1alpha1.WatchUpdatesRequest
-	(*Update)(nil),              // 5: resourceplugin.extension.v1alpha1.Update
-	(*ContainerReference)(nil),  // 6: resourceplugin.extension.v1alpha1.ContainerReference
-	(*ContainerAllocation)(nil), // 7: resourceplugin.extension.v1alpha1.ContainerAllocation
-	nil,                         // 8: resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
-	nil,                         // 9: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
-	(v1alpha1.ContainerType)(0), // 10: resourceplugin.v1alpha1.ContainerType
-	(*v1alpha1.GetTopologyAwareAllocatableResourcesResponse)(nil), // 11: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
-	(*v1alpha1.ResourceAllocation)(nil),                           // 12: resourceplugin.v1alpha1.ResourceAllocation
-	(*v1alpha1.TopologyAwareResource)(nil),                        // 13: resourceplugin.v1alpha1.TopologyAwareResource
+	(*Cpusets)(nil),             // 3: resourceplugin.extension.v1alpha1.Cpusets
+	(*ContainerRequests)(nil),   // 4: resourceplugin.extension.v1alpha1.ContainerRequests
+	(*WatchUpdatesRequest)(nil), // 5: resourceplugin.extension.v1alpha1.WatchUpdatesRequest
+	(*Update)(nil),              // 6: resourceplugin.extension.v1alpha1.Update
+	(*ContainerReference)(nil),  // 7: resourceplugin.extension.v1alpha1.ContainerReference
+	(*ContainerAllocation)(nil), // 8: resourceplugin.extension.v1alpha1.ContainerAllocation
+	nil,                         // 9: resourceplugin.extension.v1alpha1.PodRequests.RequestsEntry
+	nil,                         // 10: resourceplugin.extension.v1alpha1.PodRequests.LimitsEntry
+	nil,                         // 11: resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
+	nil,                         // 12: resourceplugin.extension.v1alpha1.ContainerRequests.LimitsEntry
+	nil,                         // 13: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
+	(v1alpha1.ContainerType)(0), // 14: resourceplugin.v1alpha1.ContainerType
+	(*v1alpha1.GetTopologyAwareAllocatableResourcesResponse)(nil), // 15: resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
+	(*v1alpha1.ResourceAllocation)(nil),                           // 16: resourceplugin.v1alpha1.ResourceAllocation
+	(*v1alpha1.TopologyAwareResource)(nil),                        // 17: resourceplugin.v1alpha1.TopologyAwareResource
 }
 var file_resourceplugin_extension_v1alpha1_api_proto_depIdxs = []int32{
-	3,  // 0: resourceplugin.extension.v1alpha1.PodRequests.containers:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests
-	10, // 1: resourceplugin.extension.v1alpha1.ContainerRequests.type:type_name -> resourceplugin.v1alpha1.ContainerType
-	8,  // 2: resourceplugin.extension.v1alpha1.ContainerRequests.requests:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
-	7,  // 3: resourceplugin.extension.v1alpha1.Update.changed:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation
-	6,  // 4: resourceplugin.extension.v1alpha1.Update.removed:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
-	11, // 5: resourceplugin.extension.v1alpha1.Update.allocatable:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
-	6,  // 6: resourceplugin.extension.v1alpha1.ContainerAllocation.container:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
-	12, // 7: resourceplugin.extension.v1alpha1.ContainerAllocation.allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation
-	9,  // 8: resourceplugin.extension.v1alpha1.ContainerAllocation.topology:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
-	13, // 9: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
-	0,  // 10: resourceplugin.extension.v1alpha1.Features.GetFeatures:input_type -> resourceplugin.extension.v1alpha1.GetFeaturesRequest
-	4,  // 11: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:input_type -> resourceplugin.extension.v1alpha1.WatchUpdatesRequest
-	1,  // 12: resourceplugin.extension.v1alpha1.Features.GetFeatures:output_type -> resourceplugin.extension.v1alpha1.GetFeaturesResponse
-	5,  // 13: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:output_type -> resourceplugin.extension.v1alpha1.Update
-	12, // [12:14] is the sub-list for method output_type
-	10, // [10:12] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	4,  // 0: resourceplugin.extension.v1alpha1.PodRequests.containers:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests
+	9,  // 1: resourceplugin.extension.v1alpha1.PodRequests.requests:type_name -> resourceplugin.extension.v1alpha1.PodRequests.RequestsEntry
+	10, // 2: resourceplugin.extension.v1alpha1.PodRequests.limits:type_name -> resourceplugin.extension.v1alpha1.PodRequests.LimitsEntry
+	14, // 3: resourceplugin.extension.v1alpha1.ContainerRequests.type:type_name -> resourceplugin.v1alpha1.ContainerType
+	11, // 4: resourceplugin.extension.v1alpha1.ContainerRequests.requests:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests.RequestsEntry
+	12, // 5: resourceplugin.extension.v1alpha1.ContainerRequests.limits:type_name -> resourceplugin.extension.v1alpha1.ContainerRequests.LimitsEntry
+	3,  // 6: resourceplugin.extension.v1alpha1.ContainerRequests.current:type_name -> resourceplugin.extension.v1alpha1.Cpusets
+	8,  // 7: resourceplugin.extension.v1alpha1.Update.changed:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation
+	7,  // 8: resourceplugin.extension.v1alpha1.Update.removed:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
+	15, // 9: resourceplugin.extension.v1alpha1.Update.allocatable:type_name -> resourceplugin.v1alpha1.GetTopologyAwareAllocatableResourcesResponse
+	3,  // 10: resourceplugin.extension.v1alpha1.Update.defaults:type_name -> resourceplugin.extension.v1alpha1.Cpusets
+	7,  // 11: resourceplugin.extension.v1alpha1.ContainerAllocation.container:type_name -> resourceplugin.extension.v1alpha1.ContainerReference
+	16, // 12: resourceplugin.extension.v1alpha1.ContainerAllocation.allocation:type_name -> resourceplugin.v1alpha1.ResourceAllocation
+	13, // 13: resourceplugin.extension.v1alpha1.ContainerAllocation.topology:type_name -> resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry
+	17, // 14: resourceplugin.extension.v1alpha1.ContainerAllocation.TopologyEntry.value:type_name -> resourceplugin.v1alpha1.TopologyAwareResource
+	0,  // 15: resourceplugin.extension.v1alpha1.Features.GetFeatures:input_type -> resourceplugin.extension.v1alpha1.GetFeaturesRequest
+	5,  // 16: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:input_type -> resourceplugin.extension.v1alpha1.WatchUpdatesRequest
+	1,  // 17: resourceplugin.extension.v1alpha1.Features.GetFeatures:output_type -> resourceplugin.extension.v1alpha1.GetFeaturesResponse
+	6,  // 18: resourceplugin.extension.v1alpha1.Updates.WatchUpdates:output_type -> resourceplugin.extension.v1alpha1.Update
+	17, // [17:19] is the sub-list for method output_type
+	15, // [15:17] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_resourceplugin_extension_v1alpha1_api_proto_init() }
@@ -574,7 +711,7 @@ func file_resourceplugin_extension_v1alpha1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_resourceplugin_extension_v1alpha1_api_proto_rawDesc), len(file_resourceplugin_extension_v1alpha1_api_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   10,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

@@ -7,3 +7,7 @@ const RevisionTrailer = "resource-plugin-revision"
 
 // PodRequestsMetadata is the gRPC metadata key that holds a marshalled PodRequests.
 const PodRequestsMetadata = "resource-plugin-pod-requests-bin"
+
+// AnnotationExclusiveCPUs, in the entry that sets CpusetCpus, lists the CPUs that
+// the kubelet is to keep every other container off. It does not reach the container.
+const AnnotationExclusiveCPUs = "resource-plugins.kubeletresourceplugins.github.io/exclusive-cpus"

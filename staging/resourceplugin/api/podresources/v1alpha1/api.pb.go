@@ -1149,9 +1149,11 @@ func (x *PodStatus) GetReleasing() []string {
 }
 
 type ContainerStatus struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	Allocations   []*AllocationStatus    `protobuf:"bytes,2,rep,name=allocations,proto3" json:"allocations,omitempty"`
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Allocations []*AllocationStatus    `protobuf:"bytes,2,rep,name=allocations,proto3" json:"allocations,omitempty"`
+	// The CPUs that only it, and any container of its pod that lists them too, may run on.
+	ExclusiveCpus string `protobuf:"bytes,3,opt,name=exclusive_cpus,json=exclusiveCpus,proto3" json:"exclusive_cpus,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1198,6 +1200,13 @@ func (x *ContainerStatus) GetAllocations() []*AllocationStatus {
 		return x.Allocations
 	}
 	return nil
+}
+
+func (x *ContainerStatus) GetExclusiveCpus() string {
+	if x != nil {
+		return x.ExclusiveCpus
+	}
+	return ""
 }
 
 // AllocationStatus is one container's standing with one plugin.
@@ -1458,10 +1467,11 @@ const file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc = "" +
 	"\n" +
 	"containers\x18\x04 \x03(\v25.resourceplugin.podresources.v1alpha1.ContainerStatusR\n" +
 	"containers\x12\x1c\n" +
-	"\treleasing\x18\x05 \x03(\tR\treleasing\"\x7f\n" +
+	"\treleasing\x18\x05 \x03(\tR\treleasing\"\xa6\x01\n" +
 	"\x0fContainerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12X\n" +
-	"\vallocations\x18\x02 \x03(\v26.resourceplugin.podresources.v1alpha1.AllocationStatusR\vallocations\"\x9f\x02\n" +
+	"\vallocations\x18\x02 \x03(\v26.resourceplugin.podresources.v1alpha1.AllocationStatusR\vallocations\x12%\n" +
+	"\x0eexclusive_cpus\x18\x03 \x01(\tR\rexclusiveCpus\"\x9f\x02\n" +
 	"\x10AllocationStatus\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\x12\x18\n" +
 	"\arequest\x18\x02 \x01(\x01R\arequest\x12\x1d\n" +
