@@ -11,11 +11,11 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/pflag"
 
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
@@ -28,7 +28,7 @@ type config struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 
-	CPU    cpupool.Config       `json:"cpu"`
+	CPU    cpuConfig            `json:"cpu"`
 	Memory pinning.MemoryConfig `json:"memory"`
 	NIC    nic.Config           `json:"nic"`
 }
@@ -38,6 +38,7 @@ type options struct {
 	configFile string
 	rootDir    string
 	stateDir   string
+	hostRoot   string
 	check      bool
 	verbose    bool
 }
@@ -60,6 +61,7 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 	flags.StringVar(&o.configFile, "config", "", "YAML or JSON file of settings")
 	flags.StringVar(&o.rootDir, "kubelet-root-dir", resourceplugin.DefaultKubeletRootDir, "the kubelet's --root-dir")
 	flags.StringVar(&o.stateDir, "state-dir", "", "where allocations are kept (default plugins/numa-plugins under the kubelet's root)")
+	flags.StringVar(&o.hostRoot, "host-root", "/", "where the host's proc, sys and run are, for cpu.isolation")
 	flags.BoolVar(&o.check, "check", false, "check the settings against this machine, print what would be offered, and exit")
 	flags.BoolVar(&o.verbose, "verbose", false, "log each allocation and release")
 	if err := flags.Parse(args); err != nil {
@@ -92,16 +94,27 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		level = slog.LevelDebug
 	}
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
-	plugins, err := newPlugins(o)
+	c, err := loadConfig(o.configFile)
+	if err != nil {
+		return err
+	}
+	topology, err := machine.Discover()
+	if err != nil {
+		return err
+	}
+	plugins, err := newPlugins(o, c, topology)
 	if errors.Is(err, nic.ErrUnusable) && !o.check {
 		// Stopping would also keep every pod that needs no NIC waiting for cpu and memory.
 		logger.Error("Serving without a NIC", "err", err)
 	} else if err != nil {
 		return err
 	}
+	host := isolate(plugins, c.CPU.Isolation, o, topology, logger)
 	if o.check {
-		return printZones(stdout, plugins)
+		return errors.Join(printZones(stdout, plugins), host.Check(ctx))
 	}
+	stopIsolating := host.Start(ctx)
+	defer stopIsolating()
 	server, err := resourceplugin.Start(ctx, resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger}, plugins...)
 	if err != nil {
 		return err
@@ -115,18 +128,19 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	return nil
 }
 
-func newPlugins(o options) ([]resourceplugin.Plugin, error) {
-	var c config
-	if o.configFile != "" {
-		if err := configfile.Load(o.configFile, &c); err != nil {
-			return nil, err
-		}
+func loadConfig(path string) (c config, err error) {
+	if path == "" {
+		return c, nil
 	}
-	topology, err := machine.Discover()
-	if err != nil {
-		return nil, err
+	if err := configfile.Load(path, &c); err != nil {
+		// The decoder counts the struct that cpuConfig embeds as a key.
+		return c, errors.New(strings.Replace(err.Error(), `"cpu.Config.`, `"cpu.`, 1))
 	}
-	cpu, memory := &c.CPU, &c.Memory
+	return c, nil
+}
+
+func newPlugins(o options, c config, topology *machine.Topology) ([]resourceplugin.Plugin, error) {
+	cpu, memory := &c.CPU.Config, &c.Memory
 	if !slices.Contains(o.plugins, "cpu") {
 		cpu = nil
 	}
