@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"math/rand/v2"
 	"net"
@@ -41,6 +42,8 @@ type endpoint struct {
 	// watch makes the removal of a file in dir reach wake.
 	watch func() error
 	wake  signal
+	// fail stops the server.
+	fail func(error)
 
 	mutex    sync.Mutex
 	listener net.Listener
@@ -142,7 +145,9 @@ func (e *endpoint) keepRegistered(ctx context.Context) {
 			return
 		case <-renew:
 			renew = nil
-			if err := e.listen(ctx); err != nil {
+			if err := e.listen(ctx); errors.Is(err, fs.ErrNotExist) {
+				e.fail(fmt.Errorf("folder %s was removed from under its mount, and must be mounted again: %w", e.dir, err))
+			} else if err != nil {
 				e.logger.Error("Failed to renew the socket", "err", err)
 			}
 		case <-e.wake:

@@ -22,6 +22,8 @@ type ledger struct {
 	views   map[string]*atomic.Pointer[view]
 	// published is the journal generation that the views show.
 	published uint64
+	// fail stops the server.
+	fail func(error)
 }
 
 func newLedger(dir string, plugins []Plugin, logger *slog.Logger) (*ledger, error) {
@@ -36,6 +38,9 @@ func newLedger(dir string, plugins []Plugin, logger *slog.Logger) (*ledger, erro
 // locked runs do on the latest state, with the views up to date.
 func (l *ledger) locked(ctx context.Context, do func(*State) error) error {
 	if err := l.journal.Lock(ctx); err != nil {
+		if errors.Is(err, journal.ErrUnusable) {
+			l.fail(err)
+		}
 		return fmt.Errorf("%w: open the plugin's state: %w", ErrUnavailable, err)
 	}
 	defer l.journal.Unlock()

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/fsnotify/fsnotify"
@@ -56,6 +57,7 @@ type Server struct {
 	refresh   signal
 	cancel    context.CancelFunc
 	stopped   chan struct{}
+	failure   atomic.Pointer[error]
 }
 
 // signal wakes one goroutine. Raising it again before that is free.
@@ -68,8 +70,8 @@ func (s signal) raise() {
 	}
 }
 
-// Start serves the plugins until ctx ends or Stop is called. The kubelet finds
-// them whenever it runs; it need not be up yet.
+// Start serves the plugins until ctx ends, Stop is called or the server fails; see
+// [Server.Err]. The kubelet finds them whenever it runs; it need not be up yet.
 func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, error) {
 	if err := validatePlugins(plugins); err != nil {
 		return nil, err
@@ -90,6 +92,7 @@ func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, er
 		ledger: ledger, watcher: watcher, logger: logger, cancel: cancel,
 		changed: make(signal, 1), refresh: make(signal, 1), stopped: make(chan struct{}),
 	}
+	ledger.fail = s.fail
 	for _, plugin := range plugins {
 		s.endpoints = append(s.endpoints, s.newEndpoint(ctx, plugin, filepath.Join(root, "plugins_registry")))
 	}
@@ -118,6 +121,22 @@ func (s *Server) Refresh() { s.refresh.raise() }
 
 // Wait returns once the server has stopped and its sockets are gone.
 func (s *Server) Wait() { <-s.stopped }
+
+// Err returns why the server stopped by itself, or nil. It does so when only a
+// new process can help, as when a folder is removed from under its mount.
+func (s *Server) Err() error {
+	if err := s.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+func (s *Server) fail(err error) {
+	if s.failure.CompareAndSwap(nil, &err) {
+		s.logger.Error("Stopping", "err", err)
+		s.cancel()
+	}
+}
 
 // Stop stops the server and waits for that. Grants stay on disk.
 func (s *Server) Stop() {
@@ -150,6 +169,7 @@ func (s *Server) newEndpoint(ctx context.Context, plugin Plugin, dir string) *en
 		resource: plugin.Resource, dir: dir, logger: logger, wake: make(signal, 1),
 		server: grpc.NewServer(grpc.WaitForHandlers(true)),
 		watch:  func() error { return s.watcher.Add(dir) },
+		fail:   s.fail,
 	}
 	calls := &service{plugin: plugin, ledger: s.ledger, logger: logger, stopping: ctx.Done()}
 	registration.RegisterRegistrationServer(e.server, e)

@@ -131,6 +131,55 @@ func TestADamagedStateFileIsNotFatal(t *testing.T) {
 	require.Len(t, copies, 1)
 }
 
+func TestARunningServerRestoresItsStateFileUnasked(t *testing.T) {
+	for name, harm := range map[string]func(path string) error{
+		"removed": os.Remove,
+		"cut":     func(path string) error { return os.Truncate(path, 100) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			options := newOptions(t)
+			options.StateDir = t.TempDir()
+			path := filepath.Join(options.StateDir, "state")
+			i := start(t, options, slotPlugin())
+			require.NoError(t, i.allocate("a", 1))
+			whole, err := os.ReadFile(path)
+			require.NoError(t, err)
+			require.NoError(t, harm(path))
+			require.Eventually(t, func() bool {
+				now, _ := os.ReadFile(path)
+				return string(now) == string(whole)
+			}, patience, 10*time.Millisecond)
+			i.Stop()
+			require.NoError(t, i.Err())
+		})
+	}
+}
+
+// mountAt makes path lead to a new folder even after that is removed, as a bind mount does.
+func mountAt(t *testing.T, path string) (source string) {
+	source = t.TempDir()
+	held, err := os.Open(source)
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = held.Close() })
+	require.NoError(t, os.Symlink(fmt.Sprint("/proc/self/fd/", held.Fd()), path))
+	return source
+}
+
+func TestAServerStopsWhenAFolderIsRemovedFromUnderItsMount(t *testing.T) {
+	for _, folder := range []string{"state", "plugins_registry"} {
+		t.Run(folder, func(t *testing.T) {
+			options := newOptions(t)
+			options.StateDir = filepath.Join(options.KubeletRootDir, "state")
+			source := mountAt(t, filepath.Join(options.KubeletRootDir, folder))
+			i := start(t, options, slotPlugin())
+			// The server may write its file again before the folder has gone.
+			require.Eventually(t, func() bool { return os.RemoveAll(source) == nil }, patience, time.Millisecond)
+			i.Wait()
+			require.ErrorContains(t, i.Err(), folder+" was removed from under its mount")
+		})
+	}
+}
+
 func TestStartNamesTheMistake(t *testing.T) {
 	zones := func(zones ...Zone) func(*Options, *Plugin) {
 		return func(_ *Options, p *Plugin) { p.Zones = func() []Zone { return zones } }

@@ -24,7 +24,12 @@ const (
 	// spareLines is how many superseded lines are not worth a compaction.
 	spareLines = 512
 	lockRetry  = 2 * time.Millisecond
+	// folderTries outlasts a removal of the folder that is still under way.
+	folderTries = 5
 )
+
+// ErrUnusable marks an error that no retry within this process can mend.
+var ErrUnusable = errors.New("the state cannot be used")
 
 // Journal is a durable map. Except for Lock and Path, its methods may only be
 // called between Lock and Unlock.
@@ -64,9 +69,15 @@ func (j *Journal[V]) Lock(ctx context.Context) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	err := j.lockDir(ctx)
-	if err == nil {
-		err = j.catchUp()
+	err := j.enter(ctx)
+	for try := 1; errors.Is(err, fs.ErrNotExist) && try < folderTries; try++ {
+		j.unlockDir()
+		time.Sleep(lockRetry)
+		err = j.enter(ctx)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		// A mount keeps showing a folder that was removed, and nothing can be made in it.
+		err = fmt.Errorf("%w: folder %s was removed from under its mount, and must be mounted again: %w", ErrUnusable, j.dir, err)
 	}
 	if err != nil {
 		j.Unlock()
@@ -74,15 +85,26 @@ func (j *Journal[V]) Lock(ctx context.Context) error {
 	return err
 }
 
+func (j *Journal[V]) enter(ctx context.Context) error {
+	if err := j.lockDir(ctx); err != nil {
+		return err
+	}
+	return j.catchUp()
+}
+
 // Unlock ends the exclusive use.
 func (j *Journal[V]) Unlock() {
+	j.unlockDir()
+	<-j.turn
+}
+
+func (j *Journal[V]) unlockDir() {
 	if j.lockedDir != nil {
 		// Closing alone would leave the lock with a child that is between fork and exec.
 		_ = unix.Flock(int(j.lockedDir.Fd()), unix.LOCK_UN)
 		_ = j.lockedDir.Close()
 		j.lockedDir = nil
 	}
-	<-j.turn
 }
 
 // Close waits for the current user to finish and closes the file.
@@ -173,6 +195,9 @@ func (j *Journal[V]) catchUp() error {
 	if err != nil {
 		return err
 	}
+	if !onDisk.Mode().IsRegular() {
+		return j.moveAside()
+	}
 	if j.file != nil {
 		open, err := j.file.Stat()
 		if err != nil {
@@ -207,7 +232,7 @@ func (j *Journal[V]) read(file *os.File, from, to int64) error {
 	}
 	changes, err := decodeChanges[V](data, from == 0)
 	if errors.Is(err, errNewer) {
-		return fmt.Errorf("%s: %w; run that version, or move the file away to start with no state", j.Path(), err)
+		return fmt.Errorf("%w: %s: %w; run that version, or move the file away to start with no state", ErrUnusable, j.Path(), err)
 	}
 	if err != nil && !errors.Is(err, errUnfinished) {
 		// The lines before the damage describe some earlier moment. The kubelet would

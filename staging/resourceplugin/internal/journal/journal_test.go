@@ -3,6 +3,7 @@ package journal
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -111,6 +112,7 @@ func TestARunningJournalRestoresItsFile(t *testing.T) {
 	for name, harm := range map[string]func(path string) error{
 		"removed":        os.Remove,
 		"folder removed": func(path string) error { return os.RemoveAll(filepath.Dir(path)) },
+		"now a folder":   func(path string) error { return errors.Join(os.Remove(path), os.Mkdir(path, 0o700)) },
 		"truncated":      func(path string) error { return os.Truncate(path, 10) },
 		"padded":         func(path string) error { return os.Truncate(path, 4096) },
 	} {

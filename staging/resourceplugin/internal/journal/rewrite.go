@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,6 +25,16 @@ func (j *Journal[V]) setAside(cause error) error {
 	}
 	j.logger.Warn("The state file is damaged and was set aside; the kubelet will ask again for what is missing",
 		"path", j.Path(), "cause", cause, "copy", copyPath, "kept", len(j.values))
+	return j.rewrite()
+}
+
+// moveAside is setAside for something that cannot be copied, such as a folder.
+func (j *Journal[V]) moveAside() error {
+	moved := fmt.Sprintf("%s.damaged-%08x", j.Path(), rand.Uint32())
+	if err := os.Rename(j.Path(), moved); err != nil {
+		return err
+	}
+	j.logger.Warn("The state file is not a regular file and was set aside", "path", j.Path(), "movedTo", moved, "kept", len(j.values))
 	return j.rewrite()
 }
 
