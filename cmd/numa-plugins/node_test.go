@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 
@@ -49,6 +50,10 @@ type requests = map[string]float64
 type pod struct {
 	uid, class, level string
 	containers        []*extension.ContainerRequests
+	// The rest is for tests that call the plugins themselves.
+	podLevel, podLimits requests
+	taken               string
+	resizing            bool
 }
 
 func guaranteed(uid string, main requests) *pod {
@@ -57,6 +62,27 @@ func guaranteed(uid string, main requests) *pod {
 
 func (p *pod) with(name string, kind api.ContainerType, r requests) *pod {
 	p.containers = append(p.containers, &extension.ContainerRequests{Name: name, Type: kind, Requests: r})
+	return p
+}
+
+func (p *pod) container(name string) *extension.ContainerRequests {
+	return p.containers[slices.IndexFunc(p.containers, func(c *extension.ContainerRequests) bool { return c.Name == name })]
+}
+
+// on says where the container that was added last runs now.
+func (p *pod) on(cpus, mems string) *pod {
+	p.containers[len(p.containers)-1].Current = &extension.Cpusets{Cpus: cpus, Mems: mems}
+	return p
+}
+
+// limited gives limits to the container that was added last.
+func (p *pod) limited(limits requests) *pod {
+	p.containers[len(p.containers)-1].Limits = limits
+	return p
+}
+
+func (p *pod) within(r requests) *pod {
+	p.podLevel, p.podLimits = r, r
 	return p
 }
 
@@ -139,13 +165,33 @@ func (n *node) restart(topology *machine.Topology, config cpupool.Config, more .
 
 // request is for a test that calls a plugin itself, about a pod's main container.
 func (n *node) request(p *pod, resource string) (context.Context, *api.ResourceRequest) {
-	main := p.containers[0]
-	siblings, err := proto.Marshal(&extension.PodRequests{Containers: p.containers})
+	return n.requestFor(p, p.containers[0], resource)
+}
+
+func (n *node) requestFor(p *pod, c *extension.ContainerRequests, resource string) (context.Context, *api.ResourceRequest) {
+	siblings, err := proto.Marshal(&extension.PodRequests{Containers: p.containers, Requests: p.podLevel, Limits: p.podLimits, TakenCpus: p.taken})
 	require.NoError(n.t, err)
 	return metadata.AppendToOutgoingContext(n.t.Context(), extension.PodRequestsMetadata, string(siblings)), &api.ResourceRequest{
-		PodUid: p.uid, ContainerName: main.Name, ContainerType: main.Type, NativeQosClass: p.class,
-		ResourceName: resource, ResourceRequests: requests{resource: main.Requests[resource]},
-		Annotations: map[string]string{api.AnnotationQoSLevel: p.level},
+		PodUid: p.uid, ContainerName: c.Name, ContainerType: c.Type, NativeQosClass: p.class,
+		ResourceName: resource, ResourceRequests: requests{resource: c.Requests[resource]},
+		Annotations: map[string]string{api.AnnotationQoSLevel: p.level, api.AnnotationResizing: strconv.FormatBool(p.resizing)},
+	}
+}
+
+// ask allocates CPUs and memory for the named containers in turn, or for all.
+func (n *node) ask(p *pod, names ...string) {
+	containers := p.containers
+	if len(names) > 0 {
+		containers = nil
+		for _, name := range names {
+			containers = append(containers, p.container(name))
+		}
+	}
+	for _, c := range containers {
+		for _, resource := range []string{"cpu", "memory"} {
+			_, err := n.clients[resource].Allocate(n.requestFor(p, c, resource))
+			require.NoError(n.t, err)
+		}
 	}
 }
 
@@ -296,4 +342,8 @@ func (n *node) where(container string) string {
 		text += " quota " + quota
 	}
 	return text
+}
+
+func (n *node) exclusive(container string) string {
+	return n.poll()[container].annotations[extension.AnnotationExclusiveCPUs]
 }

@@ -112,6 +112,7 @@ func TestInitContainersAndSidecars(t *testing.T) {
 		require.NotContains(t, n.poll()["a/small"].amounts, "cpu", "the main container's CPUs count once")
 		require.NoError(t, n.resize(p, requests{"cpu": 1}))
 		require.Equal(t, "1 on 0 quota -1", n.where("a/small"))
+		require.Equal(t, "1", n.exclusive("a/small"))
 	})
 }
 

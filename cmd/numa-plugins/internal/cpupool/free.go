@@ -21,6 +21,10 @@ type class struct {
 
 // Free returns what is left once other containers have taken theirs.
 func (p *Pool) Free(taken cpuset.CPUSet) Free {
+	if p.floor.IsSubsetOf(taken) {
+		// Grants made under other settings cover the floor, so the shared pool needs another.
+		taken = taken.Union(lowest(p.Shared(taken), 1))
+	}
 	free := Free{pool: p}
 	for _, all := range p.classes {
 		c := class{cpus: p.usable(all.Difference(taken)), byNode: map[int]int{}}

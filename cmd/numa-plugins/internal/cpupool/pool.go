@@ -126,13 +126,26 @@ func New(topology *machine.Topology, config Config) (*Pool, error) {
 	return p, nil
 }
 
-// Shared returns the shared pool, which is never empty.
+// Shared returns the shared pool, which is never empty. If grants made under other
+// settings have taken all of it, reserved and then isolated CPUs stand in.
 func (p *Pool) Shared(taken cpuset.CPUSet) cpuset.CPUSet {
-	if rest := p.shareable.Difference(taken); !rest.IsEmpty() {
-		return rest
+	online := p.topology.CPUs()
+	for _, cpus := range []cpuset.CPUSet{p.shareable, online.Difference(p.topology.Isolated), online} {
+		if rest := cpus.Difference(taken); !rest.IsEmpty() {
+			return rest
+		}
 	}
-	// Only grants made under other settings can cover the floor.
 	return p.floor
+}
+
+// Part returns n of the CPUs that lie close together, or all of them if there are no more.
+func (p *Pool) Part(cpus cpuset.CPUSet, n int) cpuset.CPUSet {
+	var nodes []int
+	for _, node := range p.topology.Nodes {
+		nodes = append(nodes, node.ID)
+	}
+	candidates := p.cores(nodes, cpus, cpuset.New())
+	return cpuset.New(p.pack(candidates, min(n, candidates.free()), byNode, bySocket, byCache, byCore)...)
 }
 
 // Grantable returns every CPU that could be exclusive.

@@ -71,6 +71,27 @@ func TestTheSharedPoolOfAFullMachine(t *testing.T) {
 	}
 }
 
+func TestNewSettingsNeverPutTheSharedPoolOnAnOldGrant(t *testing.T) {
+	for name, c := range map[string]struct {
+		config                  Config
+		isolated, taken, shared string
+		grantable               int
+	}{
+		"reserved":          {config: Config{ReservedCPUs: list(t, "1")}, taken: "1", shared: "0,2", grantable: 1},
+		"shared":            {config: Config{SharedCPUs: list(t, "1"), StrictReservation: true}, taken: "1", shared: "2"},
+		"strict":            {config: Config{StrictReservation: true}, taken: "1-2", shared: "0"},
+		"all else isolated": {isolated: "1-2", taken: "0", shared: "1-2", grantable: 1},
+	} {
+		topology := machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 3, Threads: 1}.Topology()
+		topology.Isolated = list(t, c.isolated).CPUSet
+		pool, err := New(topology, c.config)
+		require.NoError(t, err)
+		taken := list(t, c.taken).CPUSet
+		require.Equal(t, c.shared, pool.Shared(taken).String(), name)
+		require.Equal(t, c.grantable, pool.Free(taken).Most([]int{0}), name)
+	}
+}
+
 func TestBadSettingsAreNamed(t *testing.T) {
 	for want, config := range map[string]Config{
 		"cpu.reservedCPUs: 24-25 is not among the online CPUs, 0-23": {ReservedCPUs: list(t, "23-25")},

@@ -3,24 +3,11 @@ package pinning
 import (
 	"context"
 	"errors"
-	"math"
 	"slices"
 
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
-)
-
-const (
-	noQuota = -1
-	// The kubelet's default CFS period and the kernel's least quota, in microseconds.
-	quotaPeriod = 100_000
-	leastQuota  = 1_000
-
-	// noteBeside marks a container that runs on its main container's CPUs.
-	noteBeside = "besideMain"
-	// notePrevious holds the CPUs from before the last resize.
-	notePrevious = "previousCPUs"
 )
 
 // cpuPlugin stores a cpuset only for exclusive grants. The others' are derived, so
@@ -33,18 +20,27 @@ func (p *pinner) cpuPlugin() resourceplugin.Plugin {
 		Hints:         p.hints(resourceCPU),
 		Allocate:      p.allocateCPUs,
 		Adjust:        p.deriveCpusets,
-		Keep:          p.stillGrantable,
-		Defaults: func(state *resourceplugin.State) resourceplugin.Cpusets {
-			return resourceplugin.Cpusets{CPUs: p.pool.Shared(exclusiveCPUs(state.Grants(resourceCPU)...)).String()}
+		Keep:          p.stillServes,
+		Defaults: func(*resourceplugin.State) resourceplugin.Cpusets {
+			return resourceplugin.Cpusets{CPUs: p.sharedPool.String()}
 		},
 	}
 }
 
-// stillGrantable notices that a reboot has brought other settings, taken CPUs
-// offline or put them on other NUMA nodes.
-func (p *pinner) stillGrantable(_ resourceplugin.Request, grant resourceplugin.Grant, _ *resourceplugin.State) bool {
-	cpus := exclusiveCPUs(grant)
-	return cpus.IsEmpty() || p.pool.Free(cpuset.New()).Contains(cpus) && slices.Equal(grant.Amounts, p.cpuAmounts(cpus))
+// stillServes notices a change of limits or of pod-level resources, and a reboot
+// that has brought other settings, taken CPUs offline or put them on other NUMA nodes.
+func (p *pinner) stillServes(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
+	container, cpus := containersOf(request)[0], exclusiveCPUs(grant)
+	m := modeOf(request, container)
+	quota, err := quotaFor(request, container, m, grant.Cgroup)
+	switch {
+	case err != nil || quota.CPUQuota != grant.Cgroup.CPUQuota || m != grantedMode(grant) || cpus.Size() != cpusToHold(request, container, m):
+		return false
+	case m.inPool() && !slicedAsRequested(request, mainOf(grant.Container, state.Grants(resourceCPU)).Allocation):
+		return false
+	default:
+		return cpus.IsEmpty() || p.pool.Free(cpuset.New()).Contains(cpus) && slices.Equal(grant.Amounts, p.cpuAmounts(cpus))
+	}
 }
 
 func (p *pinner) cpuZones() []resourceplugin.Zone {
@@ -62,23 +58,22 @@ func (p *pinner) cpuZones() []resourceplugin.Zone {
 }
 
 func (p *pinner) allocateCPUs(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
+	p.strays.hear(request)
 	old, _ := state.Grant(resourceCPU, request.Container)
 	container := containersOf(request)[0]
 	m := modeOf(request, container)
-	allocation := resourceplugin.Allocation{Notes: map[string]string{}}
+	quota, err := quotaFor(request, container, m, old.Cgroup)
+	if err != nil {
+		return resourceplugin.Allocation{}, err
+	}
+	allocation := resourceplugin.Allocation{Cgroup: quota, Notes: notesFor(m)}
 	if held := exclusiveCPUs(old); !held.IsEmpty() {
 		allocation.Notes[notePrevious] = held.String()
 	}
-	if m == shared {
-		if old.Cgroup.CPUQuota != 0 {
-			// The kubelet keeps a plugin's quota until it is given another.
-			if request.QoSClass != guaranteed {
-				return allocation, errors.New("the container cannot leave its exclusive CPUs while it runs: recreate the pod")
-			}
-			allocation.Cgroup.CPUPeriod = quotaPeriod
-			allocation.Cgroup.CPUQuota = max(leastQuota, int64(math.Round(request.Quantity*quotaPeriod)))
-		}
+	if m != grantedMode(old) {
 		p.unbindMemory(request.Container, state)
+	}
+	if m == shared {
 		return allocation, nil
 	}
 
@@ -86,24 +81,33 @@ func (p *pinner) allocateCPUs(_ context.Context, request resourceplugin.Request,
 	if err := errors.Join(pl.add(container, m), pl.check()); err != nil {
 		return allocation, err
 	}
-	allocation.Cgroup.CPUQuota = noQuota
-	if m == besideMain {
-		allocation.Notes[noteBeside] = "true"
-		return allocation, nil
+	if m.followsMain() {
+		if owner := mainOf(request.Container, state.Grants(resourceCPU)); m == poolMember && grantedMode(owner) == poolOwner {
+			p.slice(request, owner.Allocation, slicesOf(owner.Allocation))
+			state.Revise(owner)
+		}
+		return allocation, pl.bindMemory(nil)
 	}
 	cpus, nodes := pl.takeCPUs(old)
 	allocation.Cgroup.CPUs, allocation.Amounts = cpus.String(), p.cpuAmounts(cpus)
+	if m == poolOwner {
+		p.slice(request, allocation, slicesOf(old.Allocation))
+	}
+	pl.held[resourceCPU] = allocation.Nodes()
 	return allocation, pl.bindMemory(nodes)
 }
 
 // takeCPUs returns the container's CPUs, and the nodes that it may use in all.
 func (pl *placement) takeCPUs(old resourceplugin.Grant) (cpuset.CPUSet, []int) {
-	n, held := int(pl.total[resourceCPU]), exclusiveCPUs(old)
+	n, held := int(pl.total[resourceCPU]), pl.start
+	if pl.staying {
+		return held, nil
+	}
 
-	// A resize that the kubelet defers is undone before the runtime has seen it, so
-	// going back to the last size goes back to the very same CPUs.
-	if previous := parseCPUs(old.Notes[notePrevious]); previous.Size() == n && pl.room.cpus.Contains(previous) {
-		nodes := union(resourceplugin.Allocation{Amounts: pl.cpuAmounts(previous)}.Nodes(), pl.footprint(resourceCPU))
+	// Going back to the last size goes back to the very same CPUs, which undoes a
+	// resize even if the kubelet does not say where the container runs.
+	if previous := parseList(old.Notes[notePrevious]); previous.Size() == n && pl.room.cpus.Contains(previous) {
+		nodes := union(pl.nodesOf(previous), pl.footprint(resourceCPU))
 		allowed := !slices.ContainsFunc(nodes, func(node int) bool { return !pl.request.Allows(node) })
 		if (allowed || !held.IsEmpty()) && pl.room.fits(pl.open, nodes) {
 			return previous, nodes
@@ -112,7 +116,7 @@ func (pl *placement) takeCPUs(old resourceplugin.Grant) (cpuset.CPUSet, []int) {
 	// A container that shrinks keeps the CPUs next to its memory.
 	required := pl.footprint(resourceCPU)
 	near := 0.0
-	for _, amount := range old.Amounts {
+	for _, amount := range pl.cpuAmounts(held) {
 		if slices.Contains(required, amount.Node) {
 			near += amount.Quantity
 		}
@@ -134,55 +138,28 @@ func (p *pinner) cpuAmounts(cpus cpuset.CPUSet) []resourceplugin.Amount {
 	return amounts
 }
 
+func (p *pinner) nodesOf(cpus cpuset.CPUSet) []int {
+	return resourceplugin.Allocation{Amounts: p.cpuAmounts(cpus)}.Nodes()
+}
+
 func (p *pinner) deriveCpusets(state *resourceplugin.State) {
 	grants := state.Grants(resourceCPU)
-	pool := p.pool.Shared(exclusiveCPUs(grants...)).String()
+	p.sharedPool = p.pool.Shared(p.strays.with(exclusiveCPUs(grants...)))
+	pool := p.sharedPool.String()
 	for _, grant := range grants {
 		owner := grant
-		if grantedMode(grant) == besideMain {
+		if grantedMode(grant).followsMain() {
 			owner = mainOf(grant.Container, grants)
 		}
-		grant.Cgroup.CPUs, grant.ExclusiveCPUs = pool, ""
-		if grantedMode(owner) == exclusive {
+		switch {
+		case grantedMode(owner) == poolOwner:
+			cpus, private := partOfPool(owner, grant.Container.Name)
+			grant.Cgroup.CPUs, grant.ExclusiveCPUs = cpus.String(), private.String()
+		case grantedMode(owner) == exclusive && grantedMode(grant) != poolMember:
 			grant.Cgroup.CPUs, grant.ExclusiveCPUs = owner.Cgroup.CPUs, owner.Cgroup.CPUs
+		default:
+			grant.Cgroup.CPUs, grant.ExclusiveCPUs = pool, ""
 		}
 		state.Revise(grant)
 	}
-}
-
-func grantedMode(cpu resourceplugin.Grant) mode {
-	switch {
-	case len(cpu.Amounts) > 0:
-		return exclusive
-	case cpu.Notes[noteBeside] != "":
-		return besideMain
-	default:
-		return shared
-	}
-}
-
-// mainOf returns the grant of the main container of a container's pod, or a zero one.
-func mainOf(container resourceplugin.Container, grants []resourceplugin.Grant) resourceplugin.Grant {
-	for _, grant := range grants {
-		if grant.Container.PodUID == container.PodUID && grant.Container.Type == resourceplugin.Main {
-			return grant
-		}
-	}
-	return resourceplugin.Grant{}
-}
-
-func exclusiveCPUs(grants ...resourceplugin.Grant) cpuset.CPUSet {
-	var sets []cpuset.CPUSet
-	for _, grant := range grants {
-		if grantedMode(grant) == exclusive {
-			sets = append(sets, parseCPUs(grant.Cgroup.CPUs))
-		}
-	}
-	return cpuset.New().Union(sets...)
-}
-
-// parseCPUs reads a list that this plugin wrote and the SDK has checksummed.
-func parseCPUs(list string) cpuset.CPUSet {
-	cpus, _ := cpuset.Parse(list)
-	return cpus
 }

@@ -7,13 +7,11 @@
 package pinning
 
 import (
-	"maps"
-	"math"
+	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
-	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 const (
@@ -29,6 +27,9 @@ type pinner struct {
 	pool          *cpupool.Pool
 	alignBySocket bool
 	banks         []bank
+	strays        strays
+	// sharedPool is what the last Adjust derived.
+	sharedPool cpuset.CPUSet
 }
 
 // Plugins returns the cpu plugin, and the memory plugin with one more for each size
@@ -60,65 +61,6 @@ func Plugins(topology *machine.Topology, cpu *cpupool.Config, memory *MemoryConf
 	return plugins, nil
 }
 
-// mode is how a container runs.
-type mode int
-
-const (
-	// shared runs in the shared pool, with memory anywhere.
-	shared mode = iota
-	// exclusive has CPUs of its own.
-	exclusive
-	// besideMain runs on the CPUs of its pod's main container.
-	besideMain
-)
-
-func modeOf(request resourceplugin.Request, container resourceplugin.ContainerRequests) mode {
-	cpus := container.Requests[resourceCPU]
-	whole := cpus >= 1 && cpus == math.Trunc(cpus)
-	if container.Type == resourceplugin.Init {
-		return shared
-	}
-	switch request.Annotations[api.AnnotationQoSLevel] {
-	case api.QoSLevelShared, api.QoSLevelReclaimed, api.QoSLevelSystem:
-	case api.QoSLevelDedicated:
-		if whole || container.Type == resourceplugin.Main && cpus > 0 {
-			return exclusive
-		}
-		if container.Type == resourceplugin.Sidecar && !mainIsShared(request) {
-			return besideMain
-		}
-	default:
-		if whole && request.QoSClass == guaranteed {
-			return exclusive
-		}
-	}
-	return shared
-}
-
-func mainIsShared(request resourceplugin.Request) bool {
-	for _, container := range request.Pod {
-		if container.Type == resourceplugin.Main {
-			return container.Requests[resourceCPU] == 0
-		}
-	}
-	return false
-}
-
-// containersOf returns the containers that a request is for: one, or a whole pod's.
-func containersOf(request resourceplugin.Request) []resourceplugin.ContainerRequests {
-	if request.WholePod {
-		return request.Pod
-	}
-	own := resourceplugin.ContainerRequests{Name: request.Container.Name, Type: request.Container.Type, Requests: map[string]float64{}}
-	for _, container := range request.Pod {
-		if container.Name == own.Name {
-			maps.Copy(own.Requests, container.Requests)
-		}
-	}
-	own.Requests[request.Resource] = request.Quantity
-	return []resourceplugin.ContainerRequests{own}
-}
-
 // resources lists the resources that are pinned together.
 func (p *pinner) resources() []string {
 	resources := []string{resourceCPU}
@@ -126,4 +68,14 @@ func (p *pinner) resources() []string {
 		resources = append(resources, b.resource)
 	}
 	return resources
+}
+
+func (p *pinner) memoryNodes() []int {
+	var nodes []int
+	for _, node := range p.topology.Nodes {
+		if node.Memory > 0 {
+			nodes = append(nodes, node.ID)
+		}
+	}
+	return nodes
 }

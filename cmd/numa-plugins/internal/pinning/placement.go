@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"math"
 	"slices"
 
 	"k8s.io/utils/cpuset"
@@ -55,50 +54,101 @@ type placement struct {
 	total, open demand
 	// held is the nodes that the containers already use, by resource.
 	held map[string][]int
+	// start is the exclusive CPUs that they have so far.
+	start cpuset.CPUSet
+	// staying means that those are just where they run now, and as many as they need.
+	staying bool
+	// adopted means that they also have no grant for them.
+	adopted bool
+	// mems is the memory nodes that they stay on, if any.
+	mems []int
 }
 
 func (p *pinner) newPlacement(resource string, request resourceplugin.Request, state *resourceplugin.State) *placement {
 	pl := &placement{
-		pinner: p, resource: resource, request: request, state: state,
+		pinner: p, resource: resource, request: request, state: state, staying: true,
 		room: room{memory: map[string][]resourceplugin.Amount{}}, total: demand{}, held: map[string][]int{},
 	}
+	// A resize can turn containers' own CPUs into a pool, or a pool into those.
+	replaced := request
+	replaced.WholePod = request.WholePod || modeOf(request, containersOf(request)[0]) == poolOwner
 	if p.pool != nil {
-		others := slices.DeleteFunc(state.Grants(resourceCPU), request.Replaces)
-		pl.room.cpus = p.pool.Free(exclusiveCPUs(others...))
+		others := slices.DeleteFunc(state.Grants(resourceCPU), func(grant resourceplugin.Grant) bool {
+			return replaced.Replaces(grant) || grant.Container.PodUID == request.Container.PodUID && grantedMode(grant) == poolOwner
+		})
+		pl.room.cpus = p.pool.Free(exclusiveCPUs(others...).Union(parseList(request.TakenCPUs), siblingsCPUs(request, state)))
 	}
 	for _, b := range p.banks {
-		pl.room.memory[b.resource] = state.Free(b.resource, request)
+		pl.room.memory[b.resource] = state.Free(b.resource, replaced)
 	}
 	return pl
 }
 
 // add counts a pinned container's requests, and the nodes that it is on.
-func (pl *placement) add(requests resourceplugin.ContainerRequests, m mode) error {
-	container := pl.request.Container
-	container.Name = requests.Name
-	if m == exclusive && pl.pool != nil {
-		cpus := math.Ceil(requests.Requests[resourceCPU])
-		// The cpu plugin alone refuses, so that the pod's status names the right one.
-		if err := pl.pool.CheckSize(int(min(cpus, math.MaxInt32))); err != nil && pl.resource == resourceCPU {
-			return err
-		}
-		pl.total[resourceCPU] += cpus
+func (pl *placement) add(container resourceplugin.ContainerRequests, m mode) error {
+	id := pl.request.Container
+	id.Name = container.Name
+	staying, err := pl.addCPUs(container, id, m)
+	if err != nil {
+		return err
 	}
+	need := demand{}
+	container.Requests = maps.Clone(container.Requests)
 	for _, b := range pl.banks {
-		quantity, requested := requests.Requests[b.resource]
-		if grant, found := pl.state.Grant(b.resource, container); found && !requested {
-			quantity = grant.Requested
+		grant, found := pl.state.Grant(b.resource, id)
+		if _, requested := container.Requests[b.resource]; found && !requested && container.Requests != nil {
+			container.Requests[b.resource] = grant.Requested
 		}
-		pl.total[b.resource] += b.roundUp(quantity)
+		need[b.resource] = b.toHold(pl.request, container, m)
+		pl.total[b.resource] += need[b.resource]
 	}
-	for _, resource := range pl.resources() {
-		grant, _ := pl.state.Grant(resource, container)
-		if resource == resourceCPU && m == besideMain {
-			grant = mainOf(container, pl.state.Grants(resourceCPU))
+	var mems []int
+	if staying && m != poolMember {
+		mems = pl.currentMems(container, id, need)
+	}
+	pl.mems, pl.staying = union(pl.mems, mems), pl.staying && staying
+	for _, b := range pl.banks {
+		grant, found := pl.state.Grant(b.resource, id)
+		nodes := grant.Nodes()
+		if len(mems) > 0 {
+			nodes, pl.adopted = mems, pl.adopted || !found && b.resource == resourceMemory
 		}
-		pl.held[resource] = intersect(union(pl.held[resource], grant.Nodes()), pl.nodes)
+		pl.hold(b.resource, nodes)
 	}
 	return nil
+}
+
+// addCPUs reports whether the container stays on the CPUs that it runs on.
+func (pl *placement) addCPUs(container resourceplugin.ContainerRequests, id resourceplugin.Container, m mode) (staying bool, err error) {
+	if pl.pool == nil {
+		pl.hold(resourceCPU, nil)
+		return true, nil
+	}
+	current := currentCPUs(pl.request, container, m)
+	if m.followsMain() {
+		main := mainOf(id, pl.state.Grants(resourceCPU))
+		pl.hold(resourceCPU, main.Nodes())
+		if m == poolMember && grantedMode(main) == poolOwner {
+			pl.hold(resourceCPU, pl.boundNodes(main.Container, pl.state))
+		}
+		return !current.IsEmpty() && current.IsSubsetOf(exclusiveCPUs(main).Union(pl.start)), nil
+	}
+	n := cpusToHold(pl.request, container, m)
+	// The cpu plugin alone refuses, so that the pod's status names the right one.
+	if err := pl.pool.CheckSize(n); err != nil && pl.resource == resourceCPU {
+		return false, err
+	}
+	grant, found := pl.state.Grant(resourceCPU, id)
+	start := pl.startingCPUs(container, m, exclusiveCPUs(grant))
+	staying = start.Size() == n && start.Equals(current) && pl.room.cpus.Contains(start)
+	pl.total[resourceCPU] += float64(n)
+	pl.start, pl.adopted = pl.start.Union(start), pl.adopted || staying && !found
+	pl.hold(resourceCPU, pl.nodesOf(start))
+	return staying, nil
+}
+
+func (pl *placement) hold(resource string, nodes []int) {
+	pl.held[resource] = intersect(union(pl.held[resource], nodes), pl.nodes)
 }
 
 // check works out the open demand, and refuses if the machine is short of the
@@ -112,7 +162,7 @@ func (pl *placement) check() error {
 			return pl.shortage(resource)
 		}
 		grant, _ := pl.state.Grant(resource, pl.request.Container)
-		placed := !pl.request.WholePod && sum(grant.Amounts) == quantity
+		placed := !pl.request.WholePod && sum(grant.Amounts) == quantity || resource == resourceCPU && pl.staying
 		if resource != pl.resource && (short || placed) {
 			delete(pl.open, resource)
 		}
@@ -168,7 +218,8 @@ func (p *pinner) hints(resource string) func(context.Context, resourceplugin.Req
 			sockets = p.fewestSockets(fitsIdle)
 		}
 		for i, hint := range hints {
-			if slices.Equal(hint.Nodes, footprint) || p.alignBySocket && len(p.sockets(hint.Nodes)) <= sockets {
+			// The affinity that a container was admitted with may be wider than its footprint.
+			if pl.staying && pl.adopted || slices.Equal(hint.Nodes, footprint) || p.alignBySocket && len(p.sockets(hint.Nodes)) <= sockets {
 				hints[i].Preferred = true
 			}
 		}
