@@ -75,6 +75,7 @@ func newCommand() *cobra.Command {
 		o.pluginsCommand(),
 		o.podsCommand(),
 		o.topologyCommand(),
+		o.auditCommand(),
 		o.watchCommand(),
 		o.checkpointCommand(),
 		o.retireCommand(),
