@@ -9,9 +9,11 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
 // admissionBudget is the longest that one pod holds up the kubelet's sync loop.
@@ -37,6 +39,7 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 	defer cancel()
 	m.sweeper.ReleaseDeleted(ctx)
 	shared := m.nameSharedWithDevicePlugin(spec)
+	inherited := m.inheritedCpusets(ctx, spec)
 
 	m.mon.Lock()
 	defer m.mon.Unlock()
@@ -55,8 +58,23 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 		progress = record.Readmitted
 	}
 	p := m.store.Admit(spec, progress)
+	for container, cpusets := range inherited {
+		p.Inherit(container, cpusets)
+		m.store.Changed(p)
+	}
 	m.store.ReleaseUnused(p)
 	return m.queue.Admit(ctx, p, readmitted, topologyAdmit)
+}
+
+// inheritedCpusets returns those of a pod's containers that were running, without both from plugins, before the kubelet started.
+func (m *Manager) inheritedCpusets(ctx context.Context, spec *v1.Pod) map[string]state.Cpusets {
+	var containers []string
+	m.mon.Locked(func() { containers = m.store.Pod(spec.UID).FoundWithoutCpusets() })
+	inherited := map[string]state.Cpusets{}
+	for _, container := range containers {
+		inherited[container] = m.enforcer.Inherited(ctx, enforcer.Key{Pod: spec.UID, Container: container}, m.kubelet.PodCgroupDir(spec))
+	}
+	return inherited
 }
 
 func statusShowsRun(spec *v1.Pod) bool {

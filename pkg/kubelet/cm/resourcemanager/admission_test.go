@@ -36,7 +36,7 @@ func TestGrantIsOnDiskAndInForceFromBirth(t *testing.T) {
 		c := n.runtime.latest("a", mainContainer)
 		assert.Equal(t, "4-5", c.birth.CpusetCpus, "the CPUs must follow the NIC to the node that has one left")
 		assert.Equal(t, map[string]string{"UNITS": "4"}, c.entries[1].Envs)
-		assert.Zero(t, n.runtime.updateCount())
+		assert.NotContains(t, n.runtime.updates, c.id)
 
 		n.remove("a")
 		assert.Equal(t, []types.UID{"first"}, nics.holders())

@@ -2,18 +2,18 @@ package resourcemanager
 
 import (
 	"errors"
-	"fmt"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
 
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/systemd"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -62,17 +62,22 @@ func (m *Manager) entriesOf(p *record.Pod, container string) (entries []state.En
 	return entries
 }
 
-// PreCreate puts the plugins' cgroup values in a container's configuration.
+// PreCreate puts the plugins' cgroup values in a container's configuration, once
+// other containers have left its exclusive CPUs.
 func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeapi.LinuxContainerResources) error {
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	p, err := m.queue.MayStart(spec.UID, container)
+	p, rule, err := m.awaitCPUs(spec.UID, container)
 	if err != nil {
 		return err
 	}
 	p.Create(container)
-	values := p.Values(container, (*record.Grant).Usable)
+	// Its inherited CPUs are no longer its own.
+	m.store.Changed(p)
+	values := m.store.Values(p, container, (*record.Grant).Usable)
+	values[pluginapi.PropertyCpusetCpus] = rule.Birth()
 	values.ApplyTo(resources)
+	m.enforcer.Creating(enforcer.Key{Pod: spec.UID, Container: container}, values[pluginapi.PropertyCpusetCpus])
 	if values[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
 		// The pod's cgroup is older than a grant that the pod had to wait for.
 		m.mon.Unlocked(func() { err = m.kubelet.SyncPodQuota(spec) })
@@ -80,7 +85,30 @@ func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeap
 	return err
 }
 
-// PreStart calls the plugins that want to know of a container's start.
+// awaitCPUs returns what decides the CPUs of a container that may start on them.
+func (m *Manager) awaitCPUs(uid types.UID, container string) (*record.Pod, exclusive.Rule, error) {
+	var cleared cpuset.CPUSet
+	for {
+		p, err := m.queue.MayStart(uid, container)
+		if err != nil {
+			return nil, exclusive.Rule{}, err
+		}
+		rule := m.store.CPURule(uid, container, (*record.Grant).Usable)
+		if rule.Own.IsSubsetOf(cleared) {
+			return p, rule, nil
+		}
+		var crowd fence.Crowd
+		m.mon.Unlocked(func() {
+			crowd = m.enforcer.AwaitCPUs(m.mon.Context(), enforcer.Key{Pod: uid, Container: container}, rule)
+		})
+		if crowd.Rival {
+			return nil, rule, errors.New(m.describe(crowd))
+		}
+		cleared = rule.Own
+	}
+}
+
+// PreStart calls the plugins that want to know of a container's start. If it succeeds, Started must follow.
 func (m *Manager) PreStart(spec *v1.Pod, container, containerID string) error {
 	m.mon.Lock()
 	defer m.mon.Unlock()
@@ -107,7 +135,8 @@ func (m *Manager) PreStart(spec *v1.Pod, container, containerID string) error {
 			return err
 		}
 	}
-	return nil
+	m.mon.Unlocked(func() { err = m.enforcer.Starting(m.mon.Context(), containerID) })
+	return err
 }
 
 // Started is called after the runtime was asked to start a container.
@@ -117,25 +146,20 @@ func (m *Manager) Started(containerID string) { m.enforcer.Started(containerID) 
 // the plugins' values in place of the kubelet's.
 func (m *Manager) Update(containerID string, resources *runtimeapi.LinuxContainerResources, send func() error) error {
 	if key, found := m.enforcer.Lookup(containerID); found && resources != nil {
-		// The kubelet's update leaves cpusets alone, and only the enforcer knows which are current.
+		// Only the enforcer knows which cpusets are current.
 		m.valuesOf(key, record.AnyGrant).Select(func(property string) bool { return !cgroup.IsCpuset(property) }).ApplyTo(resources)
 	}
-	return m.enforcer.Overwrite(containerID, send)
+	return m.enforcer.Overwrite(containerID, resources, send)
 }
 
 // LiftsQuota reports whether a plugin has taken the CFS quota off a container
-// of the pod, which only works if the pod's cgroup has none either.
+// of the pod, which only works if the pod's cgroup has none either. It is false
+// if the pod could then use more than its pod-level limit.
 func (m *Manager) LiftsQuota(uid types.UID) bool {
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	if p := m.store.Pod(uid); p != nil {
-		for s := range p.Grants() {
-			if p.Values(s.Container, record.AnyGrant)[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
-				return true
-			}
-		}
-	}
-	return false
+	p := m.store.Pod(uid)
+	return p != nil && m.store.LiftsQuota(p)
 }
 
 // Sets reports whether a container's value for a property is a plugin's, and so
@@ -153,43 +177,4 @@ func (m *Manager) valuesOf(key enforcer.Key, include func(*record.Grant) bool) c
 	m.mon.Lock()
 	defer m.mon.Unlock()
 	return m.store.Pod(key.Pod).Values(key.Container, include)
-}
-
-func (m *Manager) enforcerHooks() enforcer.Hooks {
-	warn := func(key enforcer.Key, reason, message string) {
-		m.mon.Lock()
-		defer m.mon.Unlock()
-		if p := m.store.Pod(key.Pod); p != nil {
-			m.notifier.Pod(p, reason+key.Container, reason, fmt.Sprintf("Container %q: %s", key.Container, message))
-		}
-	}
-	return enforcer.Hooks{
-		Wanted: func(key enforcer.Key) cgroup.Values {
-			return m.valuesOf(key, (*record.Grant).Enforced)
-		},
-		PodCgroupDir: func(uid types.UID) string {
-			if spec := m.specOf(uid); spec != nil {
-				return m.kubelet.PodCgroupDir(spec)
-			}
-			return ""
-		},
-		SyncPodQuota: func(uid types.UID) error {
-			if spec := m.specOf(uid); spec != nil {
-				return m.kubelet.SyncPodQuota(spec)
-			}
-			return nil
-		},
-		Failed: func(key enforcer.Key, err error) {
-			warn(key, notify.UpdateFailed, "the runtime did not apply the plugins' values: "+answer.Text(err.Error()))
-		},
-		Drifted: func(key enforcer.Key, wanted, found cgroup.Values) {
-			warn(key, notify.Repaired, fmt.Sprintf("something else has changed %v to %v; repairing it", wanted, found))
-		},
-		UnitCorrected: func(correction systemd.Correction) {
-			m.notifier.Node(v1.EventTypeWarning, notify.UnitCorrected, fmt.Sprintf("The container runtime gives systemd wrong values: %v. The kubelet corrects each unit; upgrade the runtime", correction))
-		},
-		Contested: func(key enforcer.Key, wanted, found cgroup.Values) {
-			warn(key, notify.Contested, fmt.Sprintf("something else, such as an NRI plugin, keeps changing %v to %v; repairing it less and less often", wanted, found))
-		},
-	}
 }

@@ -59,6 +59,9 @@ func (n *node) admit(p *fakePod) *Rejection {
 		n.with(func() { p.failed = rejection })
 		return rejection
 	}
+	if n.preempt != nil {
+		n.preempt()
+	}
 	n.with(func() {
 		p.spec = spec.DeepCopy()
 		p.spec.Status.StartTime = ptr.To(metav1.Now())
@@ -172,8 +175,11 @@ func (n *node) startContainer(m *Manager, spec *v1.Pod, name string, exits bool)
 	r := n.runtime
 	r.with(func() {
 		r.created++
-		c.id, r.containers = fmt.Sprint("id", r.created), append(r.containers, c)
+		c.id, r.containers = fmt.Sprintf("id%06d", r.created), append(r.containers, c)
 	})
+	if n.onCreate != nil {
+		n.onCreate(spec)
+	}
 	if err := m.PreStart(spec, name, c.id); err != nil {
 		r.with(func() {
 			r.containers = slices.DeleteFunc(r.containers, func(other *fakeContainer) bool { return other == c })
@@ -187,6 +193,7 @@ func (n *node) startContainer(m *Manager, spec *v1.Pod, name string, exits bool)
 		if c.state = runtimeapi.ContainerState_CONTAINER_RUNNING; exits {
 			c.state = runtimeapi.ContainerState_CONTAINER_EXITED
 		}
+		r.kernel.write(c)
 	})
 	m.Started(c.id)
 	return nil

@@ -57,7 +57,10 @@ type node struct {
 
 	deviceHints  map[types.UID][]numa.Hint
 	laterHandler *Rejection
-	onStart      func(*v1.Pod, *fakeContainer)
+	// preempt runs between the manager's admission of a pod and its worker.
+	preempt  func()
+	onCreate func(*v1.Pod)
+	onStart  func(*v1.Pod, *fakeContainer)
 	// wait lets time pass, and returns once everything is idle.
 	wait func(time.Duration)
 
@@ -106,7 +109,7 @@ func withPolicy(resource string, policy FailurePolicy) func(*Config) {
 
 func newNode(t require.TestingT, dir string) *node {
 	n := &node{
-		t: t, write: (*state.File).Save, runtime: &fakeRuntime{}, ctx: context.Background(), admitting: make(chan struct{}, 1),
+		t: t, write: (*state.File).Save, runtime: &fakeRuntime{stuck: map[types.UID]chan struct{}{}}, ctx: context.Background(), admitting: make(chan struct{}, 1),
 		pods: map[types.UID]*fakePod{}, instances: map[string]*instance{}, deviceHints: map[types.UID][]numa.Hint{}, quotaLifted: map[types.UID]bool{},
 		wait: func(d time.Duration) { time.Sleep(d); synctest.Wait() },
 	}
@@ -166,7 +169,7 @@ func (n *node) startKubelet() {
 			n.with(func() { n.quotaLifted[spec.UID] = lifted })
 			return nil
 		},
-		PodCgroupDir:    func(*v1.Pod) string { return "" },
+		PodCgroupDir:    func(spec *v1.Pod) string { return n.runtime.kernel.podDir(spec.UID) },
 		DeviceResources: func() (devices sets.Set[string]) { n.with(func() { devices = n.devices }); return devices },
 	})
 	for _, i := range n.liveInstances() {

@@ -43,6 +43,7 @@ type call struct {
 	method  string
 	uid     types.UID
 	request *pluginapi.ResourceRequest
+	pod     *extensionapi.PodRequests
 	message any
 }
 
@@ -56,6 +57,8 @@ type fakePlugin struct {
 
 	name    string
 	options state.Options
+	// states makes it name exclusive CPUs and push defaults. It keeps CPU 0 for those.
+	states bool
 	chooser
 
 	mu       sync.Mutex
@@ -123,6 +126,12 @@ func delay(d time.Duration) func(context.Context, call) error {
 
 func (f *fakePlugin) intercept(ctx context.Context, message any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (any, error) {
 	c := call{method: filepath.Base(info.FullMethod), message: message}
+	for _, encoded := range metadata.ValueFromIncomingContext(ctx, extensionapi.PodRequestsMetadata) {
+		c.pod = &extensionapi.PodRequests{}
+		if err := proto.Unmarshal([]byte(encoded), c.pod); err != nil {
+			return nil, err
+		}
+	}
 	c.request, _ = message.(*pluginapi.ResourceRequest)
 	if forDevice, ok := message.(*pluginapi.AssociatedDeviceRequest); ok {
 		c.request, c.uid = forDevice.ResourceRequest, types.UID(forDevice.ResourceRequest.PodUid)
@@ -188,6 +197,13 @@ func (f *fakePlugin) free(own endpoint.Key) cpuset.CPUSet {
 	return free
 }
 
+func (f *fakePlugin) grantable(own endpoint.Key) cpuset.CPUSet {
+	if f.states {
+		return f.free(own).Difference(cpuset.New(0))
+	}
+	return f.free(own)
+}
+
 func keyOf(r *pluginapi.ResourceRequest) endpoint.Key {
 	return endpoint.Key{Pod: types.UID(r.PodUid), Container: r.ContainerName}
 }
@@ -205,7 +221,7 @@ func (f *fakePlugin) GetTopologyHints(_ context.Context, r *pluginapi.ResourceRe
 	if wanted := int(r.ResourceRequests[r.ResourceName]); wanted > 0 {
 		entry.Value = &pluginapi.ListOfTopologyHints{}
 		for node := range 2 {
-			if f.free(keyOf(r)).Intersection(unitsOf(node)).Size() >= wanted {
+			if f.grantable(keyOf(r)).Intersection(unitsOf(node)).Size() >= wanted {
 				entry.Value.Hints = append(entry.Value.Hints, &pluginapi.TopologyHint{Nodes: []uint64{uint64(node)}, Preferred: true})
 			}
 		}
@@ -216,7 +232,7 @@ func (f *fakePlugin) GetTopologyHints(_ context.Context, r *pluginapi.ResourceRe
 func (f *fakePlugin) Allocate(ctx context.Context, r *pluginapi.ResourceRequest) (*pluginapi.ResourceAllocationResponse, error) {
 	key, wanted := keyOf(r), int(r.ResourceRequests[r.ResourceName])
 	if units, found := f.held[key]; !found || units.Size() != wanted {
-		free := f.free(key)
+		free := f.grantable(key)
 		if nodes := r.Hint.Nodes; len(nodes) == 1 {
 			free = free.Intersection(unitsOf(int(nodes[0])))
 		}
@@ -240,6 +256,9 @@ func (f *fakePlugin) allocation(key endpoint.Key, pool cpuset.CPUSet) *pluginapi
 	info := &pluginapi.ResourceAllocationInfo{Envs: map[string]string{"UNITS": units.String()}}
 	if f.name == cpu {
 		info = &pluginapi.ResourceAllocationInfo{OciPropertyName: pluginapi.PropertyCpusetCpus, AllocationResult: units.String()}
+	}
+	if info.AllocatedQuantity = float64(f.held[key].Size()); f.states {
+		info.Annotations = map[string]string{extensionapi.AnnotationExclusiveCPUs: f.held[key].String()}
 	}
 	allocation := &pluginapi.ResourceAllocation{ResourceAllocation: map[string]*pluginapi.ResourceAllocationInfo{f.name: info}}
 	if f.edit != nil {
@@ -299,6 +318,9 @@ func (f *fakePlugin) WatchUpdates(_ *extensionapi.WatchUpdatesRequest, stream ex
 		f.calls = append(f.calls, call{method: endpoint.MethodWatch})
 		before, changed, pool := f.before, f.changed, f.free(endpoint.Key{})
 		update := &extensionapi.Update{Revision: f.revision, Allocatable: f.supplies()}
+		if f.states {
+			update.Defaults = &extensionapi.Cpusets{Cpus: pool.String()}
+		}
 		for key := range f.held {
 			now := &extensionapi.ContainerAllocation{
 				Container:  &extensionapi.ContainerReference{PodUid: string(key.Pod), ContainerName: key.Container},

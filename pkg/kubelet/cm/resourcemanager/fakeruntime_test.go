@@ -34,6 +34,10 @@ type fakeRuntime struct {
 	updates        []string
 	failingUpdates int
 	failingLists   bool
+	// stuck holds the pods whose updates hang until the channel is closed, and then take effect.
+	stuck map[types.UID]chan struct{}
+	// kernel is nil if containers have no cgroups to be seen.
+	kernel *fakeKernel
 }
 
 func (r *fakeRuntime) with(use func()) {
@@ -77,6 +81,7 @@ func (r *fakeRuntime) stop(match func(*fakeContainer) bool) {
 		for _, c := range r.containers {
 			if match(c) {
 				c.state = runtimeapi.ContainerState_CONTAINER_EXITED
+				r.kernel.remove(c)
 			}
 		}
 	})
@@ -113,7 +118,17 @@ func (r *fakeRuntime) ContainerStatus(_ context.Context, id string, _ bool) (*ru
 	return &runtimeapi.ContainerStatusResponse{Status: &runtimeapi.ContainerStatus{State: c.state, Resources: &runtimeapi.ContainerResources{Linux: proto.CloneOf(c.resources)}}}, nil
 }
 
-func (r *fakeRuntime) UpdateContainerResources(_ context.Context, id string, resources *runtimeapi.ContainerResources) error {
+// stall makes a pod's updates hang, until the function that it returns is called.
+func (r *fakeRuntime) stall(uid types.UID) (resume func()) {
+	resumed := make(chan struct{})
+	r.with(func() { r.stuck[uid] = resumed })
+	return func() {
+		r.with(func() { delete(r.stuck, uid) })
+		close(resumed)
+	}
+}
+
+func (r *fakeRuntime) UpdateContainerResources(ctx context.Context, id string, resources *runtimeapi.ContainerResources) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.updates = append(r.updates, id)
@@ -121,10 +136,21 @@ func (r *fakeRuntime) UpdateContainerResources(_ context.Context, id string, res
 	if err != nil {
 		return err
 	}
+	if resumed := r.stuck[c.pod]; resumed != nil {
+		r.mu.Unlock()
+		select {
+		case <-resumed:
+		case <-ctx.Done():
+		}
+		if r.mu.Lock(); ctx.Err() != nil {
+			return status.FromContextError(ctx.Err()).Err()
+		}
+	}
 	if r.failingUpdates > 0 {
 		r.failingUpdates--
 		return errors.New("runc failed")
 	}
 	proto.Merge(c.resources, resources.Linux)
+	r.kernel.write(c)
 	return nil
 }

@@ -92,7 +92,10 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 			NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties,
 			BootID: config.BootID, Topology: topology, HasDevices: config.Devices != nil, Claimed: config.Claimed,
 		},
-		store.Hooks{PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate, RetryNow: func() { m.queue.RetryNow() }},
+		store.Hooks{
+			PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate,
+			RulesChanged: func() { m.enforcer.RulesChanged() }, RetryNow: func() { m.queue.RetryNow() },
+		},
 		m.mon, m.checkpoint, m.notifier, stored)
 	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, topology, config.Devices))
 	if recovery != nil {

@@ -4,7 +4,9 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"path"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -69,13 +71,17 @@ func newModel(t *rapid.T, dir string) *model {
 	m.onStart = func(spec *v1.Pod, c *fakeContainer) {
 		needs, _ := request.Rules{Owned: map[string]bool{cpu: false, nic: false}}.Needs(spec)
 		needs = slices.DeleteFunc(needs, func(need request.Need) bool { return need.Container.Name != c.name })
-		if !policy.NeverFails(spec) && (len(c.entries) != len(needs) || c.birth.CpusetCpus == "") {
+		if !policy.NeverFails(spec) && (len(c.entries) != len(needs) || len(needs) > 0 && c.birth.CpusetCpus == "") {
 			m.violate("%s/%s started without its grant", spec.UID, c.name)
 		}
 	}
+	if rapid.Bool().Draw(t, "cgroups") {
+		m.withKernel()
+	}
+	m.plugins[0].states = rapid.Bool().Draw(t, "states")
 	m.startKubelet()
 	for _, plugin := range m.plugins {
-		plugin.options.Pushes = rapid.Bool().Draw(t, "pushes")
+		plugin.options.Pushes = rapid.Bool().Draw(t, "pushes") || plugin.states
 		plugin.onRemove = func(uid types.UID) {
 			if m.inUse(uid, plugin.name) {
 				m.violate("%s was released from %s while it uses it", uid, plugin.name)
@@ -91,7 +97,7 @@ func (m *model) inUse(uid types.UID, resource string) (used bool) {
 	m.runtime.with(func() {
 		used = slices.ContainsFunc(m.runtime.containers, func(c *fakeContainer) bool {
 			return c.pod == uid && c.state == runtimeapi.ContainerState_CONTAINER_RUNNING &&
-				(resource == cpu && c.resources.CpusetCpus != "" || resource == nic && slices.ContainsFunc(c.entries, func(e state.Entry) bool { return e.Envs != nil }))
+				slices.ContainsFunc(c.entries, func(e state.Entry) bool { return (e.Envs != nil) == (resource == nic) })
 		})
 	})
 	return used
@@ -105,6 +111,31 @@ func (m *model) check(t *rapid.T) {
 	var violations []string
 	m.with(func() { violations = m.violations })
 	require.Empty(t, violations)
+	m.checkPromise(t)
+}
+
+// checkPromise finds no container on the CPUs of a pod that was never without its grant. Such a
+// pod may itself be moved there, after its time is up, if the plugin makes two of them trade places.
+func (m *model) checkPromise(t *rapid.T) {
+	owners, running := map[string]bool{}, m.runsOn()
+	m.runtime.with(func() {
+		for _, c := range m.runtime.containers {
+			owners[string(c.pod)+"/"+c.name] = slices.ContainsFunc(c.entries, func(e state.Entry) bool { return e.Property != "" })
+		}
+	})
+	var events string
+	m.with(func() { events = strings.Join(m.events, "\n") })
+	// Without CPU 0 set aside, the others may have nowhere to go.
+	if !m.plugins[0].states || strings.Contains(events, "could not be moved") {
+		return
+	}
+	for owner, own := range running {
+		for other, cpus := range running {
+			if owners[owner] && path.Dir(owner) != path.Dir(other) {
+				require.Empty(t, own.Intersection(cpus).List(), "%s can run on CPUs of %s\n%s", other, owner, events)
+			}
+		}
+	}
 }
 
 func (m *model) addPod(t *rapid.T) {
@@ -119,6 +150,9 @@ func (m *model) addPod(t *rapid.T) {
 	spec := newPod(fmt.Sprint("p", m.named), requests()...)
 	if rapid.Bool().Draw(t, "sidecar") {
 		spec.Spec.Containers = append(spec.Spec.Containers, newContainer("sidecar", requests()...))
+	}
+	if rapid.IntRange(0, 5).Draw(t, "bystander") == 5 {
+		spec = newPod(spec.Name)
 	}
 	if rapid.IntRange(0, 5).Draw(t, "critical") == 5 {
 		spec.Spec.PriorityClassName = "system-node-critical"
@@ -271,6 +305,7 @@ func (m *model) checkAllocation(t *rapid.T, spec *v1.Pod, container string, allo
 	require.Equal(t, held.String(), stored.Pods[spec.UID].Containers[container].Grants[cpu].Entries[cpu].Value)
 	if c := m.runtime.latest(spec.UID, container); c != nil && c.state == runtimeapi.ContainerState_CONTAINER_RUNNING {
 		require.Equal(t, held.String(), c.resources.CpusetCpus, "%s/%s", spec.UID, container)
+		require.Equal(t, held, m.runsOn()[string(spec.UID)+"/"+container])
 	}
 }
 

@@ -88,7 +88,7 @@ func TestIgnoreStartsAndRepairs(t *testing.T) {
 
 		cpus.on(endpoint.MethodAllocate, refuse)
 		n.run(newPod("refused", "cpu=1"))
-		assert.Empty(t, n.cpus("refused"))
+		assert.Equal(t, "2-7", n.cpus("refused"))
 		cpus.heal()
 		n.wait(record.MaxRetryDelay)
 		assert.Equal(t, "2", n.cpus("refused"))

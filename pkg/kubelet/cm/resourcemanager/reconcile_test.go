@@ -166,7 +166,7 @@ func TestFailedUpdateIsRetriedOnTheNewestContainer(t *testing.T) {
 		cpus.setProperty(pluginapi.PropertyCpusetCpus, "1")
 		n.wait(time.Second)
 		assert.Equal(t, "1", n.cpus("a"))
-		n.runtime.with(func() { assert.Equal(t, []string{"id2"}, n.runtime.updates) })
+		n.runtime.with(func() { assert.Equal(t, []string{"id000002"}, n.runtime.updates) })
 	})
 }
 
@@ -213,7 +213,7 @@ func TestPluginValuesWinOverTheKubelets(t *testing.T) {
 		n.with(func() { assert.True(t, n.quotaLifted["a"], "a late grant must lift the pod's quota") })
 
 		own := &runtimeapi.LinuxContainerResources{CpuQuota: 200000, CpuShares: 2048}
-		require.NoError(t, n.m.Update("id1", own, func() error { return nil }))
+		require.NoError(t, n.m.Update("id000001", own, func() error { return nil }))
 		assert.Equal(t, []int64{0, 2048}, []int64{own.CpuQuota, own.CpuShares}, "zero leaves the container without a quota")
 
 		cpus.setProperty(pluginapi.PropertyCPUQuota, "50000")

@@ -34,7 +34,7 @@ func TestContainerRestartsPinnedFromTheCheckpoint(t *testing.T) {
 		n.restartKubelet()
 		n.crash("a")
 		assert.Equal(t, "0-1", n.runtime.latest("a", mainContainer).birth.CpusetCpus)
-		assert.Equal(t, "id2", n.runtime.latest("a", mainContainer).id)
+		assert.Equal(t, "id000002", n.runtime.latest("a", mainContainer).id)
 
 		n.start(cpus)
 		n.wait(5 * time.Minute)

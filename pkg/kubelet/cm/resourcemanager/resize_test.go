@@ -9,8 +9,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -243,5 +246,64 @@ func TestResizeOfASidecarTellsTheMainContainerThePodsTotal(t *testing.T) {
 			`main{"cpu":"2"}`, `sidecar{"cpu":"2"}`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}true`,
 			`main{"cpu":"4"}true`, `main{"cpu":"3"}true`, `sidecar{"cpu":"3"}`,
 		}, calls)
+	})
+}
+
+func TestACPUMovesBetweenAPodsContainersInOneResize(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		spec := newPod("a", "cpu=1")
+		spec.Spec.Containers = append(spec.Spec.Containers, newContainer("second", "cpu=2"))
+		n.run(spec)
+		require.NoError(t, n.update("a", func(spec *v1.Pod) {
+			first, second := &spec.Spec.Containers[0], &spec.Spec.Containers[1]
+			first.Resources, second.Resources = second.Resources, first.Resources
+		}))
+		n.wait(fence.Patience)
+		assert.Equal(t, []string{"1,3", "2"}, []string{n.kernelCPUs("a"), n.runsOn()["a/second"].String()})
+		assert.Empty(t, n.eventsOf("a", notify.Crowded))
+	})
+}
+
+func TestAContainerRestartsAsItWasWhileItsResizeHangs(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("a", "cpu=2"))
+		own := n.cpus("a")
+		// The plugin acts, and its answer is lost.
+		cpus.change(func() {
+			cpus.after = func(c call, _ any) {
+				if c.method == endpoint.MethodAllocate {
+					time.Sleep(15 * time.Second)
+				}
+			}
+		})
+		require.Error(t, n.resize("a", 1))
+		for _, fault := range []func(){func() {}, func() { n.kill(n.liveInstances()[0]) }, n.restartKubelet} {
+			fault()
+			n.crash("a")
+			assert.Equal(t, own, n.cpus("a"))
+			assertAlone(t, n, "a", own)
+		}
+	})
+}
+
+func TestWhatAResizeGivesUpIsKeptUntilTheKubeletTakesIt(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("full", "cpu=4"))
+		n.run(newPod("a", "cpu=3"))
+		cpus.on(endpoint.MethodHints, delay(1500*time.Millisecond))
+		cpus.change(func() { cpus.after = func(call, any) { time.Sleep(time.Second) } })
+		require.Error(t, n.resize("a", 1))
+		// The kubelet is too busy to ask again, and meanwhile the resize is taken back.
+		n.admitting <- struct{}{}
+		n.cancelResize("a")
+		cpus.heal()
+		n.wait(5 * time.Second)
+		require.Nil(t, n.add(newPod("next", "cpu=2")))
+		n.wait(time.Second)
+		<-n.admitting
+		n.wait(time.Minute)
+		held, _ := cpus.unitsHeld("a", mainContainer)
+		assert.Equal(t, []string{"1-3", "1-3", notRunning}, []string{held.String(), n.kernelCPUs("a"), n.cpus("next")})
 	})
 }

@@ -1,6 +1,7 @@
 package resourcemanager
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strings"
@@ -20,6 +21,9 @@ func (m *Manager) PreSandbox(spec *v1.Pod) error {
 	if err := m.ensureAdmitted(spec); err != nil {
 		return err
 	}
+	budget, cancel := context.WithTimeout(m.mon.Context(), admissionBudget)
+	defer cancel()
+	m.queue.AwaitGrants(budget, m.store.Pod(spec.UID))
 	_, err := m.queue.MayStart(spec.UID, policy.Sandbox)
 	return err
 }

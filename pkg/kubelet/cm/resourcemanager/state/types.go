@@ -25,6 +25,8 @@ type Resource struct {
 	Options Options `json:"options"`
 	// Supplies is keyed by the names that the plugin reported.
 	Supplies map[string]Supply `json:"supplies,omitempty"`
+	// Defaults are for containers to which no plugin has given a cpuset.
+	Defaults Cpusets `json:"defaults,omitzero"`
 	// AssociatedDevices lists the device plugins' resources whose devices the plugin chooses.
 	AssociatedDevices []string `json:"associatedDevices,omitempty"`
 	// DirectSocket is set for a plugin that called Register itself. The plugin
@@ -32,6 +34,12 @@ type Resource struct {
 	DirectSocket string `json:"directSocket,omitempty"`
 	// Imported marks a name from another manager's checkpoint that no plugin has registered yet.
 	Imported bool `json:"imported,omitempty"`
+}
+
+// Cpusets holds lists of CPUs and of memory nodes. An empty one says nothing.
+type Cpusets struct {
+	CPUs string `json:"cpus,omitempty"`
+	Mems string `json:"mems,omitempty"`
 }
 
 // Options is how a plugin asks to be treated.
@@ -48,6 +56,8 @@ type Options struct {
 type Pod struct {
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name,omitempty"`
+	// Level is the pod's QoS level, if it has one.
+	Level string `json:"level,omitempty"`
 	// Holders lists the resources whose plugins may hold something for the pod.
 	// A name is stored before the first Allocate, so a crash cannot leak a grant.
 	Holders []string `json:"holders,omitempty"`
@@ -70,6 +80,9 @@ type Grant struct {
 	Request float64 `json:"request"`
 	// PodTotal is the pod's whole request, if the plugin was told it for this, the main container.
 	PodTotal float64 `json:"podTotal,omitempty"`
+	// Limit and PodLimit are set if the plugin was told them, for a pod with pod-level resources.
+	Limit    float64 `json:"limit,omitempty"`
+	PodLimit float64 `json:"podLimit,omitempty"`
 	// Hint is what the plugin was told in Allocate.
 	Hint numa.Hint `json:"hint,omitzero"`
 	// Confined means that the cpusets must stay within the hint's nodes.
@@ -79,6 +92,8 @@ type Grant struct {
 	// Unconfirmed means that the plugin may no longer hold this, after a reboot,
 	// a loss of its state or an interrupted resize. No container starts on it.
 	Unconfirmed bool `json:"unconfirmed,omitempty"`
+	// Unsettled, beside Unconfirmed, means that only the size is in doubt, so the container may restart.
+	Unsettled bool `json:"unsettled,omitempty"`
 	// Entries and Placements are keyed by the names in the plugin's replies.
 	Entries    map[string]Entry     `json:"entries,omitempty"`
 	Placements map[string]Placement `json:"placements,omitempty"`
@@ -87,8 +102,10 @@ type Grant struct {
 // Entry is what a container gets of one resource.
 type Entry struct {
 	// Property is an OCI property name. Value is empty if it has never had one.
-	Property    string            `json:"property,omitempty"`
-	Value       string            `json:"value,omitempty"`
+	Property string `json:"property,omitempty"`
+	Value    string `json:"value,omitempty"`
+	// Exclusive lists the CPUs that came with the value as the container's alone.
+	Exclusive   string            `json:"exclusive,omitempty"`
 	Quantity    float64           `json:"quantity,omitempty"`
 	Envs        map[string]string `json:"envs,omitempty"`
 	Annotations map[string]string `json:"annotations,omitempty"`

@@ -24,7 +24,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -181,16 +180,6 @@ func (cm *pluginContainerManager) syncPods(ctx context.Context, uids []types.UID
 	}
 }
 
-func (cm *pluginContainerManager) syncPodQuota(pod *v1.Pod) error {
-	limited := cm.podCgroupConfig(pod, cm.EnforceCPULimits && !cm.podHasExclusiveCPUs(pod), uint64(cm.CPUCFSQuotaPeriod/time.Microsecond))
-	if limited == nil || limited.CPUQuota == nil {
-		return nil
-	}
-	// An update sets the limit of every huge page size that it leaves out to zero.
-	update := &ResourceConfig{CPUQuota: limited.CPUQuota, CPUPeriod: limited.CPUPeriod, HugePageLimit: limited.HugePageLimit}
-	return cm.NewPodContainerManager().SetPodCgroupConfig(cm.logger, pod, update)
-}
-
 func (cm *pluginContainerManager) podCgroupDir(pod *v1.Pod) string {
 	mountPoint, found := cm.subsystems.MountPoints["cpuset"]
 	if !found || !cm.CgroupsPerQOS {
@@ -198,15 +187,6 @@ func (cm *pluginContainerManager) podCgroupDir(pod *v1.Pod) string {
 	}
 	_, name := cm.NewPodContainerManager().GetPodContainerName(pod)
 	return filepath.Join(mountPoint, name)
-}
-
-// NewPodContainerManager has the pod's cgroup see the PodHasExclusiveCPUs of this type.
-func (cm *pluginContainerManager) NewPodContainerManager() PodContainerManager {
-	podManager := cm.containerManagerImpl.NewPodContainerManager()
-	if impl, ok := podManager.(*podContainerManagerImpl); ok {
-		impl.podContainerManager = cm
-	}
-	return podManager
 }
 
 func (cm *pluginContainerManager) GetPluginRegistrationHandlers() map[string]cache.PluginHandler {

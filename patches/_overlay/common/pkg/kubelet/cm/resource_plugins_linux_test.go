@@ -40,3 +40,11 @@ func TestResourcePluginLifecycleKnowsEveryMethod(t *testing.T) {
 		PassedThrough: `PostStopContainer`,
 	})
 }
+
+func TestResourcePluginPodManagerKnowsEveryMethod(t *testing.T) {
+	wrappertest.Check[PodContainerManager, resourcePluginPodManager](t, wrappertest.Methods{
+		Overridden: `GetPodCgroupConfig`,
+		PassedThrough: `Destroy EnsureExists Exists GetAllPodsFromCgroups GetPodCgroupMemoryUsage GetPodContainerName IsPodCgroup
+			ReduceCPULimits SetPodCgroupConfig`,
+	})
+}

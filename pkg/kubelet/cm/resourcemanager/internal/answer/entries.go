@@ -2,23 +2,28 @@ package answer
 
 import (
 	"fmt"
+	"maps"
 
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 // Entries checks one container's allocation. It returns nil for a grant of nothing.
 func (c *Checker) Entries(allocation *pluginapi.ResourceAllocation) (map[string]state.Entry, error) {
-	values, err := c.machine().Allocation(allocation)
+	machine := c.machine()
+	values, err := machine.Allocation(allocation)
 	if err != nil {
 		return nil, err
 	}
 	infos := allocation.GetResourceAllocation()
 	entries := make(map[string]state.Entry, len(infos))
 	for name, info := range infos {
-		entries[name] = plainEntry(info, values[name])
+		// Allocation has checked them.
+		exclusive, _ := machine.ExclusiveCPUs(info)
+		entries[name] = plainEntry(info, values[name], exclusive)
 		if info.GetOciPropertyName() != pluginapi.PropertyCpusetCpus || values[name] == "" {
 			continue
 		}
@@ -30,13 +35,22 @@ func (c *Checker) Entries(allocation *pluginapi.ResourceAllocation) (map[string]
 	return nilIfEmpty(entries), nil
 }
 
-func plainEntry(info *pluginapi.ResourceAllocationInfo, value string) state.Entry {
+// Defaults checks a plugin's cpusets for containers with no grant.
+func (c *Checker) Defaults(defaults *extensionapi.Cpusets) (state.Cpusets, error) {
+	checked, err := c.machine().Defaults(defaults)
+	return state.Cpusets{CPUs: checked.GetCpus(), Mems: checked.GetMems()}, err
+}
+
+func plainEntry(info *pluginapi.ResourceAllocationInfo, value, exclusive string) state.Entry {
+	annotations := maps.Clone(info.GetAnnotations())
+	delete(annotations, extensionapi.AnnotationExclusiveCPUs)
 	entry := state.Entry{
 		Property:    info.GetOciPropertyName(),
 		Value:       value,
+		Exclusive:   exclusive,
 		Quantity:    info.GetAllocatedQuantity(),
 		Envs:        nilIfEmpty(info.GetEnvs()),
-		Annotations: nilIfEmpty(info.GetAnnotations()),
+		Annotations: nilIfEmpty(annotations),
 	}
 	for _, mount := range info.GetMounts() {
 		entry.Mounts = append(entry.Mounts, state.Mount{ContainerPath: mount.ContainerPath, HostPath: mount.HostPath, ReadOnly: mount.ReadOnly})

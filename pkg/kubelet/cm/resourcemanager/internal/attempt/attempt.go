@@ -15,6 +15,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -34,6 +35,8 @@ type Attempt struct {
 	method  string
 	// regaining is set while the attempt waits for turns that were taken from it.
 	regaining bool
+	// parked is set while it keeps its turns only to wait for the kubelet.
+	parked bool
 
 	// intended says that the intent is recorded.
 	intended bool
@@ -101,7 +104,22 @@ func (a *Attempt) steps() []step {
 		needs := slices.DeleteFunc(slices.Clone(a.plan.Needs), func(need request.Need) bool { return need.Container.Name != container.Name })
 		steps = append(steps, step{container: container, needs: needs})
 	}
-	return steps
+	if !slices.ContainsFunc(a.plan.Needs, a.grows) {
+		return steps
+	}
+	// What one container gives up may be what another needs.
+	givesUp := func(s step) bool {
+		return slices.ContainsFunc(s.needs, a.shrinks) && !slices.ContainsFunc(s.needs, a.grows)
+	}
+	return slices.Concat(slices.DeleteFunc(slices.Clone(steps), func(s step) bool { return !givesUp(s) }), slices.DeleteFunc(steps, givesUp))
+}
+
+func (a *Attempt) grows(need request.Need) bool {
+	return need.Exceeds(a.before[record.SlotOf(need)].Size)
+}
+
+func (a *Attempt) shrinks(need request.Need) bool {
+	return a.before[record.SlotOf(need)].Size.Exceeds(need.Size)
 }
 
 func (a *Attempt) runStep(s step) {
@@ -144,14 +162,19 @@ func (a *Attempt) runStep(s step) {
 
 func (a *Attempt) request(need request.Need) request.Request {
 	before, found := a.before[record.SlotOf(need)]
-	return request.Request{Pod: a.spec, Need: need, Resizing: found && (a.resizing() || !before.Size.Matches(need.Size))}
+	r := request.Request{Pod: a.spec, Need: need, Resizing: found && (a.resizing() || !before.Size.Matches(need.Size))}
+	r.Taken, r.Current = a.store.TakenCPUs(a.pod).String(), map[string]state.Cpusets{}
+	for _, container := range request.Containers(a.spec) {
+		r.Current[container.Name] = a.pod.Current(container.Name)
+	}
+	return r
 }
 
 func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool) {
 	needs := request.Of(s.needs, pl.Name)
 	r := a.request(needs[0])
 	if s.container.Name == "" {
-		r = request.Request{Pod: a.spec, Need: request.Total(a.spec, needs), PodScope: true}
+		r.Need, r.PodScope, r.Resizing = request.Total(a.spec, needs), true, false
 	}
 	party := a.parties[pl]
 	party.overtaken = false
@@ -212,7 +235,8 @@ func (a *Attempt) allocate(pl *store.Plugin, in step, need request.Need, chosen 
 		return
 	}
 	r, s, hint := a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
-	g := &record.Grant{Size: need.Size, Hint: hint, Confined: hint.Mask != 0 && a.confines(pl, in), Omissions: a.before[s].Omissions}
+	g := &record.Grant{Size: need.Size, Hint: hint, Confined: hint.Mask != 0 && a.confines(pl, in), Omissions: a.before[s].Omissions, Doubted: a.before[s].Doubted}
+	g.Listed = !pl.Options.Reconcile && !pl.Options.Pushes
 	// The devices come first, since Katalyst's GPU plugin grants its memory on them.
 	var ok bool
 	if g.Devices, ok = a.chooseDevices(pl, r, hint); !ok || !need.DevicesOnly && !a.askEntries(pl, r, g) {
@@ -308,7 +332,7 @@ func (a *Attempt) callFailed(pl *store.Plugin, r request.Request, refusal record
 		s := record.SlotOf(r.Need)
 		for _, need := range a.pod.Needs() {
 			if g := a.pod.Grant(s); r.Resizing && record.SlotOf(need) == s && g != nil && g.Size != need.Size {
-				g.Unconfirm(need.Size)
+				g.Unsettle(need.Size)
 				a.ask(pl, s)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
@@ -35,8 +36,8 @@ func (a *Attempt) recordIntent() bool {
 			if g := a.pod.Grant(record.SlotOf(need)); g == nil && a.resizing() {
 				changed = a.pod.Expect(need) || changed
 			} else if g != nil && a.resizing() {
-				changed = g.Unconfirm(need.Size) || changed
-			} else if g != nil {
+				changed = g.Unsettle(need.Size) || changed
+			} else if g != nil && !g.InDoubt() {
 				changed = g.Unconfirm(g.Size) || changed
 			}
 		}
@@ -94,8 +95,11 @@ func (a *Attempt) commit() {
 		return true
 	}))
 	if undo != nil && a.resizing() && !a.over() && !a.plan.Accepted() {
-		// No call is left to make, and the kubelet may be busy with a pod that needs these turns.
-		a.turns.release(a)
+		// No call is left to make, and the kubelet may be busy with a pod that needs these turns. But
+		// no pod may get what this one gives up, since the resize may yet be taken back.
+		if a.parked = slices.ContainsFunc(a.plan.Needs, a.shrinks); !a.parked {
+			a.turns.release(a)
+		}
 		a.mon.Progress()
 		a.mon.Await(a.mon.Context(), func() bool { return a.over() || a.plan.Accepted() })
 	}

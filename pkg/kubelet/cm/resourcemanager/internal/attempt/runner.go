@@ -109,6 +109,9 @@ func (r *Runner) Start(plan Plan, done func(Outcome)) *Attempt {
 // TurnFree reports whether an attempt may take a plugin's turn.
 func (r *Runner) TurnFree(pl *store.Plugin) bool { return r.turns.free(pl) }
 
+// Parked reports whether a plugin's turn is kept by a resize that waits for the kubelet.
+func (r *Runner) Parked(pl *store.Plugin) bool { return r.turns[pl] != nil && r.turns[pl].parked }
+
 // turns holds the attempt that may call each plugin.
 type turns map[*store.Plugin]*Attempt
 

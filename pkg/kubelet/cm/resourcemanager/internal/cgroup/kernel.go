@@ -95,9 +95,9 @@ func isUnbounded(value string) bool { return value == "" || value == Unlimited }
 func (c *Container) read(path, property, want string) (string, error) {
 	switch property {
 	case pluginapi.PropertyCpusetCpus:
-		return c.text(path, "cpuset", "cpuset.cpus")
+		return c.text(path, "cpuset", cpusFile)
 	case pluginapi.PropertyCpusetMems:
-		return c.text(path, "cpuset", "cpuset.mems")
+		return c.text(path, "cpuset", memsFile)
 	}
 	number, err := strconv.ParseInt(want, 10, 64)
 	if err != nil {

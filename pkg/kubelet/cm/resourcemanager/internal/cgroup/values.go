@@ -131,6 +131,9 @@ func (v Values) UpdateFrom(actual Values) *runtimeapi.LinuxContainerResources {
 // Record notes in v an update that the runtime has accepted.
 func (v Values) Record(wanted Values, update *runtimeapi.LinuxContainerResources) {
 	maps.Copy(v, wanted)
+	if update.CpusetCpus != "" {
+		v[pluginapi.PropertyCpusetCpus] = update.CpusetCpus
+	}
 	if swap, found := update.Unified[swapMaxFile]; found {
 		v[swapMaxFile] = swap
 	}

@@ -58,6 +58,9 @@ type Update struct {
 	HasSupplies bool
 	Supplies    map[string]state.Supply
 	SuppliesErr error
+	// Defaults is nil if they are unchanged.
+	Defaults    *state.Cpusets
+	DefaultsErr error
 }
 
 // Watch passes pushed updates to handle until the stream breaks.
@@ -112,6 +115,10 @@ func (e *Endpoint) update(message *extensionapi.Update) Update {
 	if message.Allocatable != nil {
 		supplies, err := e.checker.Supplies(message.Allocatable)
 		update.HasSupplies, update.Supplies, update.SuppliesErr = true, supplies, e.Invalid(MethodWatch, err)
+	}
+	if message.Defaults != nil {
+		defaults, err := e.checker.Defaults(message.Defaults)
+		update.Defaults, update.DefaultsErr = &defaults, e.Invalid(MethodWatch, err)
 	}
 	return update
 }

@@ -3,6 +3,7 @@ package enforcer
 
 import (
 	"context"
+	"maps"
 	"sync"
 	"time"
 
@@ -12,13 +13,17 @@ import (
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/systemd"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 const (
 	// workers bounds the load that a change of the shared pool puts on the runtime.
-	workers       = 4
+	workers = 4
+	// stuckAfter is when an update no longer counts against that bound, so that it holds up no other.
+	stuckAfter    = time.Second
 	retryDelay    = 100 * time.Millisecond
 	maxRetryDelay = 30 * time.Second
 )
@@ -30,18 +35,18 @@ type Runtime interface {
 }
 
 // Key names a container across its restarts.
-type Key struct {
-	Pod       types.UID
-	Container string
-}
+type Key = fence.Key
 
 // Hooks are how the Enforcer reaches its owner. None is called with its lock held.
 type Hooks struct {
-	// Wanted returns the values that a container should have now.
-	Wanted func(Key) cgroup.Values
+	// Wanted returns the values that a container should have now, and CPURule what decides its CPUs.
+	Wanted  func(Key) cgroup.Values
+	CPURule func(Key) exclusive.Rule
+	// Crowded reports that a container has waited for its exclusive CPUs for as long as it may.
+	Crowded func(Key, fence.Crowd)
 	// PodCgroupDir returns the folder of a pod's cpuset cgroup, or "" if it is unknown.
 	PodCgroupDir func(types.UID) string
-	// SyncPodQuota runs before a container's CFS quota is lifted or restored.
+	// SyncPodQuota runs before a container's CFS quota is lifted, and after it is restored.
 	SyncPodQuota func(types.UID) error
 	// Failed reports the first of a run of failed updates.
 	Failed func(Key, error)
@@ -56,7 +61,10 @@ type Hooks struct {
 // container is the latest instance of a container. A restart replaces it whole,
 // so that a late result for the old ID cannot touch the new one.
 type container struct {
-	id string
+	id     string
+	fenced *fence.Container
+	// predates means that an earlier kubelet may have ended between the kernel and the runtime.
+	predates bool
 
 	// These are guarded by Enforcer.mu.
 	started bool
@@ -72,6 +80,8 @@ type container struct {
 	failing    bool
 	drifts     int
 	skipAudits int
+	// podQuotaDue means that the pod's quota has yet to be restored after the container's.
+	podQuotaDue bool
 }
 
 // Enforcer sends the runtime what changed, and retries what failed.
@@ -79,19 +89,22 @@ type Enforcer struct {
 	runtime Runtime
 	mounts  cgroup.Mounts
 	units   *systemd.Units
+	fence   *fence.Fence
 	hooks   Hooks
 	queue   workqueue.TypedRateLimitingInterface[Key]
 
 	mu         sync.Mutex
 	containers map[types.UID]map[string]*container
 	keys       map[string]Key
+	// births holds the CPUs of the containers that are being created.
+	births map[Key]string
 	// corrected holds the unit properties that have been reported.
 	corrected sets.Set[string]
 }
 
 // New returns an Enforcer, which must be Run.
 func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
-	return &Enforcer{
+	e := &Enforcer{
 		runtime:    runtime,
 		mounts:     mounts,
 		units:      systemd.NewUnits(systemd.Connect),
@@ -100,29 +113,40 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](retryDelay, maxRetryDelay)),
 		containers: map[types.UID]map[string]*container{},
 		keys:       map[string]Key{},
+		births:     map[Key]string{},
+	}
+	e.fence = fence.New(fence.Hooks{Rule: hooks.CPURule, Find: e.cgroupOf, Tell: e.tell, Crowded: hooks.Crowded})
+	return e
+}
+
+func (e *Enforcer) cgroupOf(key Key, id string) *cgroup.Container {
+	return e.mounts.Find(e.hooks.PodCgroupDir(key.Pod), id)
+}
+
+// tell leaves an update that keeps failing to its backoff.
+func (e *Enforcer) tell(key Key) {
+	if e.queue.NumRequeues(key) == 0 {
+		e.queue.Add(key)
 	}
 }
 
 // Run works until ctx ends.
 func (e *Enforcer) Run(ctx context.Context) {
 	var running sync.WaitGroup
-	for range workers {
+	defer running.Wait()
+	running.Go(func() { e.fence.Run(ctx) })
+	context.AfterFunc(ctx, e.queue.ShutDown)
+	busy := make(chan struct{}, workers)
+	for key, shutdown := e.queue.Get(); !shutdown; key, shutdown = e.queue.Get() {
+		busy <- struct{}{}
 		running.Go(func() {
-			for e.next(ctx) {
-			}
+			free := sync.OnceFunc(func() { <-busy })
+			defer free()
+			defer time.AfterFunc(stuckAfter, free).Stop()
+			defer e.queue.Done(key)
+			e.handle(ctx, key)
 		})
 	}
-	<-ctx.Done()
-	e.queue.ShutDown()
-	running.Wait()
-}
-
-// Created records a container's new ID. It is not updated until Started, because
-// containerd loses an update that arrives while a container is starting.
-func (e *Enforcer) Created(key Key, id string) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.track(key, &container{id: id})
 }
 
 // Found records a container from before the kubelet started, unless it has a newer one.
@@ -130,14 +154,14 @@ func (e *Enforcer) Found(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.containers[key.Pod][key.Container] == nil {
-		e.track(key, &container{id: id, started: true})
+		e.track(key, &container{id: id, started: true, predates: true, fenced: e.fence.Found(key, id)})
 		e.queue.Add(key)
 	}
 }
 
 func (e *Enforcer) track(key Key, c *container) {
 	if old := e.containers[key.Pod][key.Container]; old != nil {
-		delete(e.keys, old.id)
+		e.drop(old)
 	}
 	if e.containers[key.Pod] == nil {
 		e.containers[key.Pod] = map[string]*container{}
@@ -145,21 +169,39 @@ func (e *Enforcer) track(key Key, c *container) {
 	e.containers[key.Pod][key.Container], e.keys[c.id] = c, key
 }
 
-// Started lets a container be updated, and catches up on changes since its creation.
-func (e *Enforcer) Started(id string) { e.mark(id, func(c *container) { c.started = true }) }
+func (e *Enforcer) drop(c *container) {
+	delete(e.keys, c.id)
+	e.fence.Remove(c.fenced)
+}
+
+// byID returns nil for a container that is not tracked.
+func (e *Enforcer) byID(id string) *container {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	key := e.keys[id]
+	return e.containers[key.Pod][key.Container]
+}
 
 // Overwrite runs send, the kubelet's own update of a container, and then checks what it left.
-func (e *Enforcer) Overwrite(id string, send func() error) error {
-	e.mu.Lock()
-	key := e.keys[id]
-	c := e.containers[key.Pod][key.Container]
-	e.mu.Unlock()
-	if c != nil {
-		c.updating.Lock()
-		defer c.updating.Unlock()
+func (e *Enforcer) Overwrite(id string, resources *runtimeapi.LinuxContainerResources, send func() error) error {
+	c := e.byID(id)
+	if c == nil {
+		return send()
 	}
+	c.updating.Lock()
+	defer c.updating.Unlock()
 	defer e.mark(id, func(c *container) { c.reread = true })
-	return send()
+	return e.send(c, resources, send)
+}
+
+// send runs an update with the container's present CPUs in it, since the runtime would otherwise write its stored ones.
+func (e *Enforcer) send(c *container, resources *runtimeapi.LinuxContainerResources, send func() error) error {
+	return e.fence.Send(c.fenced, func(cpus string) error {
+		if resources != nil && cpus != "" {
+			resources.CpusetCpus = cpus
+		}
+		return send()
+	})
 }
 
 func (e *Enforcer) mark(id string, change func(*container)) {
@@ -183,13 +225,19 @@ func (e *Enforcer) Lookup(id string) (Key, bool) {
 func (e *Enforcer) Changed(pod types.UID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for name := range e.containers[pod] {
-		e.queue.Add(Key{pod, name})
+	for name, c := range e.containers[pod] {
+		e.fence.Changed(c.fenced)
+		e.queue.Add(Key{Pod: pod, Container: name})
 	}
 }
 
+// RulesChanged says that any container's CPUs may have changed.
+func (e *Enforcer) RulesChanged() { e.fence.ChangedAll() }
+
 // Audit has every container checked for values that something else has changed.
 func (e *Enforcer) Audit() {
+	// CPUs may have come online.
+	e.fence.ChangedAll()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, key := range e.keys {
@@ -203,21 +251,28 @@ func (e *Enforcer) Forget(pod types.UID) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, c := range e.containers[pod] {
-		delete(e.keys, c.id)
+		e.drop(c)
 	}
 	delete(e.containers, pod)
+	maps.DeleteFunc(e.births, func(key Key, _ string) bool { return key.Pod == pod })
 }
 
 func (e *Enforcer) untrack(id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if key, found := e.keys[id]; found {
+		e.drop(e.containers[key.Pod][key.Container])
 		delete(e.containers[key.Pod], key.Container)
-		delete(e.keys, id)
 	}
 }
 
-// wanted leaves out the one value that CRI cannot update.
-func (e *Enforcer) wanted(key Key) cgroup.Values {
-	return e.hooks.Wanted(key).Select(func(property string) bool { return property != pluginapi.PropertyOomScoreAdj })
+// wanted has the Fence's CPUs, and leaves out the one value that CRI cannot update.
+func (e *Enforcer) wanted(key Key, cpus string) cgroup.Values {
+	wanted := e.hooks.Wanted(key).Select(func(property string) bool {
+		return property != pluginapi.PropertyOomScoreAdj && property != pluginapi.PropertyCpusetCpus
+	})
+	if cpus != "" {
+		wanted[pluginapi.PropertyCpusetCpus] = cpus
+	}
+	return wanted
 }

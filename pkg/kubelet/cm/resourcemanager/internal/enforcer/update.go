@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/systemd"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -21,27 +23,26 @@ const (
 	contestedAfter = 3
 	// maxSkipShift caps that backoff at 2^maxSkipShift audits.
 	maxSkipShift = 10
+	// moveTimeout bounds an update that only changes CPUs. containerd lists no container
+	// while it waits for one's shim, so that the kubelet would see no pod start or end.
+	moveTimeout = 5 * time.Second
 )
 
 var (
 	errGone       = errors.New("the container has exited")
 	errNotStarted = errors.New("the container has not started")
+	// errPodQuota is expected on cgroup v1, until the kubelet has resized the pod's other containers.
+	errPodQuota = errors.New("the pod's CFS quota cannot be restored yet")
 )
 
-func (e *Enforcer) next(ctx context.Context) bool {
-	key, shutdown := e.queue.Get()
-	if shutdown {
-		return false
-	}
-	defer e.queue.Done(key)
-
+func (e *Enforcer) handle(ctx context.Context, key Key) {
 	e.mu.Lock()
 	c := e.containers[key.Pod][key.Container]
 	started := c != nil && c.started
 	e.mu.Unlock()
 	if !started {
 		e.queue.Forget(key)
-		return true
+		return
 	}
 	c.updating.Lock()
 	defer c.updating.Unlock()
@@ -57,7 +58,11 @@ func (e *Enforcer) next(ctx context.Context) bool {
 	switch err := e.sync(ctx, key, c, audit); {
 	case err == nil:
 		c.failing = false
-		e.queue.Forget(key)
+		retried := e.queue.NumRequeues(key) > 0
+		if e.queue.Forget(key); retried {
+			// The Fence's word was not passed on during the backoff.
+			e.queue.Add(key)
+		}
 	case errors.Is(err, errGone) || status.Code(err) == codes.NotFound:
 		e.untrack(c.id)
 		e.queue.Forget(key)
@@ -65,17 +70,25 @@ func (e *Enforcer) next(ctx context.Context) bool {
 		// An update that failed may have been applied in part.
 		c.actual = nil
 		// One failure is often a container that is exiting, which the retry finds out.
-		if !c.failing && e.queue.NumRequeues(key) > 0 && !errors.Is(err, errNotStarted) {
+		if !c.failing && e.queue.NumRequeues(key) > 0 && !errors.Is(err, errNotStarted) && !errors.Is(err, errPodQuota) {
 			c.failing = true
 			e.hooks.Failed(key, err)
 		}
 		e.queue.AddRateLimited(key)
 	}
-	return true
 }
 
 func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) error {
-	wanted := e.wanted(key)
+	fenced := e.fence.Status(c.fenced)
+	if fenced.Unknown {
+		stored, err := e.stored(ctx, c.id)
+		if err != nil {
+			return err
+		}
+		e.fence.Stored(c.fenced, stored[pluginapi.PropertyCpusetCpus])
+		fenced = e.fence.Status(c.fenced)
+	}
+	wanted := e.wanted(key, fenced.CPUs)
 	if len(wanted) == 0 {
 		return nil
 	}
@@ -86,16 +99,22 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 	// The runtime has written to the container since the Enforcer last looked.
 	written := c.actual == nil
 	if audit || written {
-		found, err := e.inspect(ctx, key, c.id, wanted)
+		found, err := e.inspect(ctx, key, c.id, wanted, written && c.predates)
 		if err != nil {
 			return err
 		}
 		if written {
 			c.actual = cgroup.Values{}
 		} else {
+			if cpus := e.fence.Strayed(c.fenced); cpus != "" {
+				found[pluginapi.PropertyCpusetCpus] = cpus
+			}
 			e.noteDrift(key, c, wanted, found)
 		}
 		maps.Copy(c.actual, found)
+	}
+	if fenced.Untold {
+		delete(c.actual, pluginapi.PropertyCpusetCpus)
 	}
 
 	if len(wanted.NotIn(c.actual)) > 0 {
@@ -105,22 +124,36 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 		written = true
 	}
 	if written {
-		return e.correctUnit(ctx, key, c.id, wanted)
+		if err := e.correctUnit(ctx, key, c); err != nil {
+			return err
+		}
+	}
+	if c.podQuotaDue {
+		if err := e.hooks.SyncPodQuota(key.Pod); err != nil {
+			klog.FromContext(ctx).V(4).Info("Cannot restore a pod's CFS quota yet", "podUID", key.Pod, "err", err)
+			return errPodQuota
+		}
+		c.podQuotaDue = false
 	}
 	return nil
 }
 
 func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgroup.Values) error {
 	changes := wanted.NotIn(c.actual)
-	if quota, found := changes[pluginapi.PropertyCPUQuota]; found && (quota == cgroup.Unlimited || c.actual[pluginapi.PropertyCPUQuota] == cgroup.Unlimited) {
+	if quota := changes[pluginapi.PropertyCPUQuota]; quota == cgroup.Unlimited {
 		if err := e.hooks.SyncPodQuota(key.Pod); err != nil {
-			return fmt.Errorf("updating the pod's CFS quota: %w", err)
+			return fmt.Errorf("lifting the pod's CFS quota: %w", err)
 		}
+	} else if quota != "" && c.actual[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
+		c.podQuotaDue = true
+	}
+	if len(changes) == 1 && changes[pluginapi.PropertyCpusetCpus] != "" {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, moveTimeout)
+		defer cancel()
 	}
 	update := wanted.UpdateFrom(c.actual)
-	err := e.runtime.UpdateContainerResources(ctx, c.id, &runtimeapi.ContainerResources{Linux: update})
-	metrics.RuntimeUpdates.WithLabelValues(metrics.Result(err)).Inc()
-	if err != nil {
+	if err := e.sendUpdate(ctx, c, update); err != nil {
 		return err
 	}
 	klog.FromContext(ctx).V(4).Info("Updated a container", "podUID", key.Pod, "containerName", key.Container, "containerID", c.id, "values", changes)
@@ -128,13 +161,26 @@ func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgr
 	return nil
 }
 
+func (e *Enforcer) sendUpdate(ctx context.Context, c *container, update *runtimeapi.LinuxContainerResources) error {
+	err := e.send(c, update, func() error {
+		return e.runtime.UpdateContainerResources(ctx, c.id, &runtimeapi.ContainerResources{Linux: update})
+	})
+	metrics.RuntimeUpdates.WithLabelValues(metrics.Result(err)).Inc()
+	return err
+}
+
 // correctUnit makes sure that systemd, at its next reload, writes what the kernel has now.
-func (e *Enforcer) correctUnit(ctx context.Context, key Key, id string, wanted cgroup.Values) error {
-	kernel := e.mounts.Find(e.hooks.PodCgroupDir(key.Pod), id)
-	if kernel == nil {
+func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error {
+	kernel := e.cgroupOf(key, c.id)
+	if kernel == nil || kernel.Unit() == "" {
 		return nil
 	}
-	corrections, err := e.units.Correct(ctx, kernel, wanted)
+	var corrections []systemd.Correction
+	// systemd writes the unit's CPUs to the kernel whenever it is given a value.
+	err := e.fence.Write(c.fenced, func(cpus string) (err error) {
+		corrections, err = e.units.Correct(ctx, kernel, e.wanted(key, cpus))
+		return err
+	})
 	for _, correction := range corrections {
 		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", key.Pod, "containerName", key.Container, "correction", correction)
 		e.mu.Lock()
@@ -150,19 +196,32 @@ func (e *Enforcer) correctUnit(ctx context.Context, key Key, id string, wanted c
 }
 
 // inspect returns a container's present values, as far as they can be found out. A
-// wanted number counts only if the kernel has it and the runtime does too, since
-// the runtime writes all that it has stored at each update.
-func (e *Enforcer) inspect(ctx context.Context, key Key, id string, wanted cgroup.Values) (cgroup.Values, error) {
+// wanted value counts only if the kernel has it and the runtime does too, since the
+// runtime writes all that it has stored at each update. Unless thorough is set, it
+// is taken to have the kernel's cpusets.
+func (e *Enforcer) inspect(ctx context.Context, key Key, id string, wanted cgroup.Values, thorough bool) (cgroup.Values, error) {
 	var inForce cgroup.Values
-	if kernel := e.mounts.Find(e.hooks.PodCgroupDir(key.Pod), id); kernel != nil {
+	if kernel := e.cgroupOf(key, id); kernel != nil {
 		var err error
 		if inForce, err = kernel.Read(wanted); err != nil {
 			return nil, err
 		}
 	}
-	if len(inForce.Select(cgroup.IsCpuset)) == len(wanted) {
+	if !thorough && len(inForce.Select(cgroup.IsCpuset)) == len(wanted) {
 		return inForce, nil
 	}
+	found, err := e.stored(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(found, inForce.Select(func(property string) bool {
+		return inForce[property] != wanted[property] || cgroup.IsCpuset(property) && (!thorough || len(found) == 0)
+	}))
+	return found, nil
+}
+
+// stored returns the values that the runtime has for a container, which are none if it does not say.
+func (e *Enforcer) stored(ctx context.Context, id string) (cgroup.Values, error) {
 	reply, err := e.runtime.ContainerStatus(ctx, id, false)
 	if err != nil {
 		return nil, err
@@ -173,12 +232,10 @@ func (e *Enforcer) inspect(ctx context.Context, key Key, id string, wanted cgrou
 	case runtimeapi.ContainerState_CONTAINER_CREATED:
 		return nil, errNotStarted
 	}
-	found := cgroup.Values{}
 	if resources := reply.GetStatus().GetResources().GetLinux(); resources != nil {
-		found = cgroup.FromCRI(resources)
+		return cgroup.FromCRI(resources), nil
 	}
-	maps.Copy(found, inForce.Select(func(property string) bool { return cgroup.IsCpuset(property) || inForce[property] != wanted[property] }))
-	return found, nil
+	return cgroup.Values{}, nil
 }
 
 // noteDrift counts audits that find our values overwritten, and spaces them out

@@ -17,6 +17,8 @@ const (
 	UpdateFailed = "ResourceUpdateFailed"
 	Repaired     = "ResourceRepaired"
 	Contested    = "ResourceConflict"
+	Mismatch     = "ResourceReportMismatch"
+	Crowded      = "ExclusiveCPUsInUse"
 
 	Registered    = "ResourcePluginRegistered"
 	Disconnected  = "ResourcePluginDisconnected"

@@ -101,13 +101,14 @@ func (f Facts) holdsBack(container string, need request.Need) bool {
 
 // Obstacle says what keeps a container or the Sandbox from starting, or returns nil.
 func Obstacle(p *record.Pod, container string, facts func(p *record.Pod, resource string) Facts) error {
-	if container != Sandbox && p.IsEphemeral(container) {
-		container = request.MainContainer(p.Spec())
+	if container != Sandbox {
+		container = p.StandIn(container)
 	}
 	var queued error
 	for _, need := range p.Unmet() {
 		f := facts(p, need.Resource)
-		if !f.holdsBack(container, need) {
+		// A resize that is not through leaves the container as it was.
+		if g := p.Grant(record.SlotOf(need)).InForce(); !f.holdsBack(container, need) || g != nil && g.Phase() == record.Unsettled {
 			continue
 		}
 		if err := f.Why(); err != nil {

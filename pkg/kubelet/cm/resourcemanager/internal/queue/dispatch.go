@@ -16,6 +16,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
 // restoreTimeout bounds how long new pods are kept from a plugin that has yet to confirm a running pod's grant.
@@ -69,21 +70,23 @@ func (d *pass) before(t time.Time) bool {
 	return t.After(d.now)
 }
 
-// order puts pods that have run first, then those from before a restart, then
-// the oldest. Those whose calls go unanswered take turns at the back.
+// order puts pods that have run first, then their resizes, then those from before a
+// restart, then the oldest. Those whose calls go unanswered take turns at the back.
 func order(a, b *entry) int {
-	rank := func(p *record.Pod) int {
+	rank := func(e *entry) int {
 		switch {
-		case p.Reached(record.Started):
+		case e.pod.Reached(record.Started) && e.resize == nil:
 			return 0
-		case p.Reached(record.Readmitted):
+		case e.pod.Reached(record.Started):
 			return 1
+		case e.pod.Reached(record.Readmitted):
+			return 2
 		}
-		return 2
+		return 3
 	}
 	return cmp.Or(
 		cmp.Compare(a.unansweredAt, b.unansweredAt),
-		cmp.Compare(rank(a.pod), rank(b.pod)),
+		cmp.Compare(rank(a), rank(b)),
 		a.pod.Spec().CreationTimestamp.Compare(b.pod.Spec().CreationTimestamp.Time),
 		cmp.Compare(a.pod.FoundAt, b.pod.FoundAt),
 	)
@@ -96,7 +99,8 @@ func (d *pass) findRestoring() {
 		}
 		for _, need := range e.pod.Unmet() {
 			pl, f := d.store.Plugin(need.Resource), e.pod.Failures[need.Resource]
-			if e.pod.Grant(record.SlotOf(need)) != nil && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
+			uses := e.pod.Grant(record.SlotOf(need)) != nil || e.pod.Inherited(need.Container.Name) != state.Cpusets{} && need.Requested
+			if uses && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
 				d.restoring[pl] = e.pod
 			}
 		}
@@ -183,12 +187,7 @@ func (d *pass) ready(pl *store.Plugin, p *record.Pod) bool {
 		return false
 	}
 	// A release makes room, which is worth a short wait.
-	for other := range d.store.Pods() {
-		if h := other.Hold(pl.Name); h.Ending() && h.Retry.Failures == 0 && !other.InAttempt() {
-			return pl.Endpoint().Slow(endpoint.MethodRemovePod)
-		}
-	}
-	return true
+	return !d.store.Releasing(pl) || pl.Endpoint().Slow(endpoint.MethodRemovePod)
 }
 
 // stuck reports whether a plugin may not be ready for a pod for a long time.
@@ -196,5 +195,5 @@ func (d *pass) stuck(pl *store.Plugin, p *record.Pod) bool {
 	if h := p.Hold(pl.Name); h.Ending() && (h.Retry.Failures > 0 || pl.Endpoint().Slow(endpoint.MethodRemovePod)) {
 		return true
 	}
-	return pl.Slow() && (pl.Phase() != store.Ready || !d.runner.TurnFree(pl))
+	return d.runner.Parked(pl) || pl.Slow() && (pl.Phase() != store.Ready || !d.runner.TurnFree(pl))
 }

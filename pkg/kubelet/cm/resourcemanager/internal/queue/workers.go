@@ -1,8 +1,10 @@
 package queue
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -10,6 +12,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 )
 
 // ErrNotAdmitted is for a pod that was released while the kubelet still worked on it.
@@ -27,6 +30,17 @@ func (w *workers) wake(uid types.UID) {
 	delete(w.blocked, uid)
 	w.toSync.Insert(uid)
 	w.wanted.Send()
+}
+
+// AwaitGrants gives a new pod that would not wait the time to get what is about to be
+// granted, such as the CPUs of a pod that it has preempted.
+func (q *Queue) AwaitGrants(budget context.Context, p *record.Pod) {
+	q.mon.Await(budget, func() bool {
+		return p.Spec() == nil || p.Reached(record.Started) || !slices.ContainsFunc(p.Unmet(), func(need request.Need) bool {
+			return q.store.Facts(p, need.Resource).Treatment.Optional() && !policy.SkipsAdmission(p.Spec()) &&
+				(q.underWay(p) || q.store.Releasing(q.store.Plugin(need.Resource)))
+		})
+	})
 }
 
 // MayStart returns a container's pod if the container may start. Otherwise it

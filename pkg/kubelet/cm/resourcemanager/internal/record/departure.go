@@ -1,10 +1,7 @@
 package record
 
 import (
-	"maps"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -15,13 +12,14 @@ import (
 
 // Departed lists the containers that have a grant and are not in the spec.
 func (p *Pod) Departed() []string {
-	departed := sets.New[string]()
+	var departed []string
 	for s := range p.grants {
 		if p.spec != nil && !p.inSpec(s.Container) {
-			departed.Insert(s.Container)
+			departed = append(departed, s.Container)
 		}
 	}
-	return sets.List(departed)
+	slices.Sort(departed)
+	return slices.Compact(departed)
 }
 
 // Expect gives a container that is being added an Unconfirmed grant, in case it never joins. It reports whether it did.
@@ -35,7 +33,7 @@ func (p *Pod) Expect(need request.Need) bool {
 
 // Vacate notes that a departed container has stopped.
 func (p *Pod) Vacate(container string) {
-	for _, s := range slices.Collect(maps.Keys(p.grants)) {
+	for s := range p.grants {
 		if s.Container == container && !slices.ContainsFunc(p.needs, func(need request.Need) bool { return SlotOf(need) == s }) {
 			// Any other type would make a plugin take it for the main container, or for one that holds nothing.
 			p.needs = append(p.needs, request.Need{Container: request.Container{Name: container, Type: pluginapi.ContainerType_SIDECAR}, Resource: s.Resource, Name: s.Resource, Vacates: true})

@@ -20,7 +20,7 @@ func ReallocatedEntries(old, answered map[string]state.Entry) map[string]state.E
 	for name, entry := range entries {
 		last := old[name]
 		if entry.Property == "" || entry.Property == last.Property && entry.Value == "" {
-			entry.Property, entry.Value = last.Property, last.Value
+			entry.Property, entry.Value, entry.Exclusive = last.Property, last.Value, last.Exclusive
 		}
 		if entry.Envs == nil {
 			entry.Envs = last.Envs

@@ -1,6 +1,7 @@
 package record
 
 import (
+	"cmp"
 	"iter"
 	"maps"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 // Slot is one container's place with one plugin.
@@ -29,8 +31,11 @@ const (
 	// Restored is read from the checkpoint, which may lag behind a running
 	// container. It serves new containers, and is not forced on running ones.
 	Restored
-	// Unconfirmed is what the plugin may no longer hold: after a reboot, a loss of
-	// its state, or a resize that began. No container starts on it.
+	// Unsettled is what the container has, while the plugin may hold another size: a
+	// resize has begun, or a report does not match. The container may restart on it.
+	Unsettled
+	// Unconfirmed is what the plugin may no longer hold, after a reboot or a loss of
+	// its state. No container starts on it.
 	Unconfirmed
 )
 
@@ -52,15 +57,34 @@ type Grant struct {
 	GrantedAt, Revision uint64
 	// Omissions spaces out the requests to a plugin that keeps forgetting the grant.
 	Omissions Backoff
+	// Listed means that the plugin has reported the grant, and so its effects on others, or never will.
+	Listed bool
+	// Doubted is a reported quantity that the plugin has been asked about once, and is believed from then on.
+	Doubted *float64
 
 	phase GrantPhase
+	// replaces is the grant that stays in force while this one is Saving.
+	replaces *Grant
 }
 
 // Phase returns the grant's phase.
 func (g *Grant) Phase() GrantPhase { return g.phase }
 
 // Usable reports whether a container can start on a grant, which may be nil.
-func (g *Grant) Usable() bool { return g != nil && (g.phase == Granted || g.phase == Restored) }
+func (g *Grant) Usable() bool { return g.settled() || g != nil && g.phase == Unsettled }
+
+func (g *Grant) settled() bool { return g != nil && (g.phase == Granted || g.phase == Restored) }
+
+// InDoubt reports whether only a new Allocate can tell what the plugin holds.
+func (g *Grant) InDoubt() bool { return g.phase >= Unsettled }
+
+// InForce returns the grant, or while it is Saving the one before it. Either may be nil.
+func (g *Grant) InForce() *Grant {
+	if g != nil && g.phase == Saving {
+		return g.replaces
+	}
+	return g
+}
 
 // Enforced reports whether a running container is kept at the grant's values.
 func (g *Grant) Enforced() bool { return g.phase == Granted }
@@ -68,7 +92,7 @@ func (g *Grant) Enforced() bool { return g.phase == Granted }
 // Saved takes a Saving grant to Granted.
 func (g *Grant) Saved() {
 	if g.phase == Saving {
-		g.phase = Granted
+		g.phase, g.replaces = Granted, nil
 	}
 }
 
@@ -81,20 +105,35 @@ func (g *Grant) Confirm() bool {
 	return restored
 }
 
+// Unsettle notes that the plugin may now hold this size. It reports whether that is news.
+func (g *Grant) Unsettle(size request.Size) bool { return g.doubt(max(g.phase, Unsettled), size) }
+
 // Unconfirm notes that the plugin may now hold this size, or nothing. It reports whether that is news.
-func (g *Grant) Unconfirm(size request.Size) bool {
-	news := g.phase != Unconfirmed || g.Size != size
-	g.phase, g.Size = Unconfirmed, size
+func (g *Grant) Unconfirm(size request.Size) bool { return g.doubt(Unconfirmed, size) }
+
+func (g *Grant) doubt(phase GrantPhase, size request.Size) bool {
+	news := g.phase != phase || g.Size != size
+	g.phase, g.Size = phase, size
 	return news
 }
 
-// Revert undoes an Unconfirm that no call to the plugin followed, and reports whether there was one.
-func (g *Grant) Revert(before Grant) bool {
-	changed := g.phase == Unconfirmed && (before.phase != Unconfirmed || g.Size != before.Size)
-	if changed {
-		g.phase, g.Size = before.phase, before.Size
+// Revert undoes an Unsettle or Unconfirm that no call to the plugin followed, and reports whether there was one.
+func (g *Grant) Revert(before Grant) bool { return g.InDoubt() && g.doubt(before.phase, before.Size) }
+
+// Cpusets returns the grant's CPUs and memory nodes. The grant may be nil.
+func (g *Grant) Cpusets() (cpusets state.Cpusets, exclusive string) {
+	if g == nil {
+		return cpusets, ""
 	}
-	return changed
+	for _, entry := range g.Entries {
+		switch entry.Property {
+		case pluginapi.PropertyCpusetCpus:
+			cpusets.CPUs, exclusive = cmp.Or(entry.Value, cpusets.CPUs), max(entry.Exclusive, exclusive)
+		case pluginapi.PropertyCpusetMems:
+			cpusets.Mems = cmp.Or(entry.Value, cpusets.Mems)
+		}
+	}
+	return cpusets, exclusive
 }
 
 // Values returns the grant's cgroup values.
@@ -132,7 +171,7 @@ func (p *Pod) HasGrantFrom(resource string) bool {
 func (p *Pod) Replace(grants map[Slot]*Grant, affinity map[string]numa.Hint) (undo func()) {
 	oldGrants, oldAffinity := maps.Clone(p.grants), maps.Clone(p.Affinity)
 	for s, g := range grants {
-		p.grants[s] = g
+		g.replaces, p.grants[s] = p.grants[s].InForce(), g
 		if hint, found := affinity[s.Container]; found {
 			p.Affinity[s.Container] = hint
 		}
@@ -146,7 +185,7 @@ func (p *Pod) Replace(grants map[Slot]*Grant, affinity map[string]numa.Hint) (un
 // AnyGrant includes every grant in Values.
 func AnyGrant(*Grant) bool { return true }
 
-// Values returns a container's cgroup values, from the grants that include accepts. The record may be nil.
+// Values returns a container's cgroup values, from the grants in force that include accepts. The record may be nil.
 func (p *Pod) Values(container string, include func(*Grant) bool) cgroup.Values {
 	if p == nil {
 		return nil
@@ -156,7 +195,7 @@ func (p *Pod) Values(container string, include func(*Grant) bool) cgroup.Values 
 	}
 	values := cgroup.Values{}
 	for s, g := range p.grants {
-		if s.Container == container && include(g) {
+		if g = g.InForce(); s.Container == container && g != nil && include(g) {
 			maps.Copy(values, g.Values())
 		}
 	}

@@ -84,10 +84,11 @@ func TestGrantPhases(t *testing.T) {
 		transition func(*Grant)
 		to         [Unconfirmed + 1]GrantPhase
 	}{
-		"Saved":     {(*Grant).Saved, [...]GrantPhase{Granted, Granted, Restored, Unconfirmed}},
-		"Confirm":   {func(g *Grant) { g.Confirm() }, [...]GrantPhase{Saving, Granted, Granted, Unconfirmed}},
-		"Unconfirm": {func(g *Grant) { g.Unconfirm(request.Size{Quantity: 2}) }, [...]GrantPhase{Unconfirmed, Unconfirmed, Unconfirmed, Unconfirmed}},
-		"Revert":    {func(g *Grant) { before := *g; g.Unconfirm(request.Size{Quantity: 2}); g.Revert(before) }, [...]GrantPhase{Saving, Granted, Restored, Unconfirmed}},
+		"Saved":     {(*Grant).Saved, [...]GrantPhase{Granted, Granted, Restored, Unsettled, Unconfirmed}},
+		"Confirm":   {func(g *Grant) { g.Confirm() }, [...]GrantPhase{Saving, Granted, Granted, Unsettled, Unconfirmed}},
+		"Unsettle":  {func(g *Grant) { g.Unsettle(request.Size{Quantity: 2}) }, [...]GrantPhase{Unsettled, Unsettled, Unsettled, Unsettled, Unconfirmed}},
+		"Unconfirm": {func(g *Grant) { g.Unconfirm(request.Size{Quantity: 2}) }, [...]GrantPhase{Unconfirmed, Unconfirmed, Unconfirmed, Unconfirmed, Unconfirmed}},
+		"Revert":    {func(g *Grant) { before := *g; g.Unconfirm(request.Size{Quantity: 2}); g.Revert(before) }, [...]GrantPhase{Saving, Granted, Restored, Unsettled, Unconfirmed}},
 	} {
 		for from, want := range tc.to {
 			g := &Grant{phase: GrantPhase(from)}
@@ -98,13 +99,14 @@ func TestGrantPhases(t *testing.T) {
 }
 
 func TestWhatAGrantsPhaseAllows(t *testing.T) {
-	for phase, want := range map[GrantPhase]struct{ starts, enforced bool }{
-		Saving: {}, Granted: {true, true}, Restored: {starts: true}, Unconfirmed: {},
+	for phase, want := range map[GrantPhase]struct{ starts, meets, enforced bool }{
+		Saving: {}, Granted: {true, true, true}, Restored: {starts: true, meets: true}, Unsettled: {starts: true}, Unconfirmed: {},
 	} {
 		p, g := podIn(Admitted), &Grant{phase: phase}
 		p.Create("main")
 		p.Replace(map[Slot]*Grant{mainSlot: g}, nil)
-		assert.Equal(t, want.starts, len(p.Unmet()) == 0, "phase %d", phase)
+		assert.Equal(t, want.starts, g.Usable(), "phase %d", phase)
+		assert.Equal(t, want.meets, len(p.Unmet()) == 0, "phase %d", phase)
 		assert.Equal(t, want.enforced, g.Enforced(), "phase %d", phase)
 	}
 }

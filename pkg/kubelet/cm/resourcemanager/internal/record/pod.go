@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -48,6 +49,8 @@ const (
 type Pod struct {
 	UID             types.UID
 	Namespace, Name string
+	// Level is the pod's QoS level, if it has one.
+	Level string
 	// FoundAt and UsedAt are the ticks at which the record was made, and the kubelet last asked about the pod.
 	FoundAt, UsedAt uint64
 	// Affinity is what later allocations must align with, by container.
@@ -63,9 +66,13 @@ type Pod struct {
 	needs    []request.Need
 	// running lists the containers that the runtime showed before there was a spec to look them up in.
 	running []string
-	attempt *attempt
-	grants  map[Slot]*Grant
-	holds   map[string]*Hold
+	// ephemeral lists the containers that were created without being in the spec.
+	ephemeral []string
+	// inherited holds the cpusets of containers that were found running with none from a plugin.
+	inherited map[string]state.Cpusets
+	attempt   *attempt
+	grants    map[Slot]*Grant
+	holds     map[string]*Hold
 }
 
 // attempt is what a record knows of an attempt that is under way.
@@ -99,6 +106,7 @@ func (p *Pod) Needs() []request.Need { return p.needs }
 // Admit makes the pod Admitted, with a new spec if it already was.
 func (p *Pod) Admit(spec *v1.Pod, rules request.Rules, tick uint64) {
 	p.phase, p.spec, p.Namespace, p.Name, p.UsedAt = Admitted, spec, spec.Namespace, spec.Name, tick
+	p.Level = spec.Annotations[pluginapi.AnnotationQoSLevel]
 	for _, container := range p.running {
 		p.Create(container)
 	}
@@ -136,6 +144,7 @@ func (p *Pod) End(version uint64) {
 		p.attempt.abandoned = true
 	}
 	p.phase, p.progress, p.spec, p.needs, p.running, p.Retry = Ended, New, nil, nil, nil, Backoff{}
+	p.ephemeral, p.inherited = nil, nil
 	clear(p.grants)
 	clear(p.Affinity)
 	clear(p.Failures)
@@ -161,12 +170,15 @@ func (p *Pod) Advance(progress Progress) {
 // Create notes that a container is being created, or was found running.
 func (p *Pod) Create(container string) {
 	p.Advance(Started)
+	delete(p.inherited, container)
 	switch {
 	case p.phase == Ended:
 	case p.spec == nil:
 		p.running = append(p.running, container)
 	case hasContainer(p.spec.Spec.Containers, container):
 		p.Advance(Initialized)
+	case p.IsEphemeral(container) && !slices.Contains(p.ephemeral, container):
+		p.ephemeral = append(p.ephemeral, container)
 	}
 }
 
@@ -206,7 +218,7 @@ func (p *Pod) AttemptAbandoned() bool { return p.attempt != nil && p.attempt.aba
 func (p *Pod) Unmet() []request.Need {
 	var unmet []request.Need
 	for _, need := range p.needs {
-		if g := p.grants[SlotOf(need)]; (need.Vacates || !g.Usable() || !g.Size.Matches(need.Size)) && p.StillNeeds(need) {
+		if g := p.grants[SlotOf(need)]; (need.Vacates || !g.settled() || !g.Size.Matches(need.Size)) && p.StillNeeds(need) {
 			unmet = append(unmet, need)
 		}
 	}
@@ -225,6 +237,17 @@ func (p *Pod) StillNeeds(need request.Need) bool {
 func (p *Pod) IsEphemeral(container string) bool {
 	return p.spec != nil && !p.inSpec(container) && !slices.Contains(p.Departed(), container)
 }
+
+// StandIn returns the container whose CPUs one gets: the main one for an ephemeral container, and otherwise itself.
+func (p *Pod) StandIn(container string) string {
+	if p.IsEphemeral(container) {
+		return request.MainContainer(p.spec)
+	}
+	return container
+}
+
+// Ephemeral lists the ephemeral containers that have been created.
+func (p *Pod) Ephemeral() []string { return p.ephemeral }
 
 func (p *Pod) inSpec(container string) bool {
 	return hasContainer(p.spec.Spec.Containers, container) || hasContainer(p.spec.Spec.InitContainers, container)

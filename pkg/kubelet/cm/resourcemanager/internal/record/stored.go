@@ -11,7 +11,7 @@ func (p *Pod) Stored() (stored state.Pod, found bool) {
 	if len(p.holds) == 0 && len(p.Affinity) == 0 {
 		return stored, false
 	}
-	stored = state.Pod{Namespace: p.Namespace, Name: p.Name, Containers: map[string]state.Container{}}
+	stored = state.Pod{Namespace: p.Namespace, Name: p.Name, Level: p.Level, Containers: map[string]state.Container{}}
 	for _, resource := range p.Holders() {
 		if p.holds[resource].Ending() {
 			stored.Releasing = append(stored.Releasing, resource)
@@ -28,8 +28,9 @@ func (p *Pod) Stored() (stored state.Pod, found bool) {
 			container.Grants = map[string]state.Grant{}
 		}
 		container.Grants[s.Resource] = state.Grant{
-			Request: g.Size.Quantity, PodTotal: g.Size.PodTotal, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
-			Unconfirmed: g.phase == Unconfirmed, Entries: g.Entries, Placements: g.Placements,
+			Request: g.Size.Quantity, PodTotal: g.Size.PodTotal, Limit: g.Size.Limit, PodLimit: g.Size.PodLimit,
+			Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
+			Unconfirmed: g.InDoubt(), Unsettled: g.phase == Unsettled, Entries: g.Entries, Placements: g.Placements,
 		}
 		stored.Containers[s.Container] = container
 	}
@@ -38,7 +39,7 @@ func (p *Pod) Stored() (stored state.Pod, found bool) {
 
 // Restore fills a new record from a checkpoint, on a machine that has these NUMA nodes.
 func (p *Pod) Restore(stored state.Pod, resources map[string]state.Resource, nodes numa.Mask, rebooted bool) {
-	p.Namespace, p.Name = stored.Namespace, stored.Name
+	p.Namespace, p.Name, p.Level = stored.Namespace, stored.Name, stored.Level
 	if len(stored.Holders) > 0 || len(stored.Containers) > 0 {
 		p.Advance(Readmitted)
 	}
@@ -56,14 +57,17 @@ func (p *Pod) Restore(stored state.Pod, resources map[string]state.Resource, nod
 			phase := Granted
 			switch options := resources[resource].Options; {
 			// Plugins, and the machine itself, may not be what they were before a reboot.
-			case g.Unconfirmed || rebooted:
+			case g.Unconfirmed && !g.Unsettled || rebooted:
 				phase = Unconfirmed
+			case g.Unsettled:
+				phase = Unsettled
 			// Any other plugin never changes a grant, so the checkpoint cannot lag.
 			case options.Reconcile || options.Pushes:
 				phase = Restored
 			}
 			p.grants[Slot{name, resource}] = &Grant{
-				Size: request.Size{Quantity: g.Request, PodTotal: g.PodTotal}, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
+				Size:   request.Size{Quantity: g.Request, PodTotal: g.PodTotal, Limit: g.Limit, PodLimit: g.PodLimit},
+				Listed: true, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
 				Entries: g.Entries, Placements: g.Placements, PlacementsStale: g.Entries != nil, phase: phase,
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -21,6 +22,9 @@ type Request struct {
 	Resizing bool
 	// PodScope says that Need is the pod's Total.
 	PodScope bool
+	// Current holds where the pod's containers run, and Taken the CPUs that are exclusive to other pods.
+	Current map[string]state.Cpusets
+	Taken   string
 }
 
 // HintsMessage returns the request as sent in GetTopologyHints.
@@ -82,15 +86,26 @@ func (r Request) AllocateMessage(hint numa.Hint) *pluginapi.ResourceRequest {
 
 // PodRequests returns what the whole pod requests, for plugins that ask to see it.
 func (r Request) PodRequests() *extensionapi.PodRequests {
-	message := &extensionapi.PodRequests{PodScope: r.PodScope}
+	message := &extensionapi.PodRequests{PodScope: r.PodScope, TakenCpus: r.Taken}
+	if resources := r.Pod.Spec.Resources; resources != nil {
+		message.Requests, message.Limits = r.amounts(resources.Requests), r.amounts(resources.Limits)
+	}
 	for _, container := range Containers(r.Pod) {
-		requests := map[string]float64{}
-		for name, quantity := range container.requests {
-			if !leftAlone(r.Pod, string(name)) {
-				requests[string(name)] = amount(name, quantity)
-			}
+		described := &extensionapi.ContainerRequests{Name: container.Name, Type: container.Type, Requests: r.amounts(container.requests), Limits: r.amounts(container.limits)}
+		if current := r.Current[container.Name]; current != (state.Cpusets{}) {
+			described.Current = &extensionapi.Cpusets{Cpus: current.CPUs, Mems: current.Mems}
 		}
-		message.Containers = append(message.Containers, &extensionapi.ContainerRequests{Name: container.Name, Type: container.Type, Requests: requests})
+		message.Containers = append(message.Containers, described)
 	}
 	return message
+}
+
+func (r Request) amounts(list v1.ResourceList) map[string]float64 {
+	amounts := map[string]float64{}
+	for name, quantity := range list {
+		if !leftAlone(r.Pod, string(name)) {
+			amounts[string(name)] = amount(name, quantity)
+		}
+	}
+	return amounts
 }

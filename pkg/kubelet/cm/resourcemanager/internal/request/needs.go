@@ -23,7 +23,7 @@ type Container struct {
 	// BeforeMain marks a sidecar that the topology manager visits before the main container.
 	BeforeMain bool
 
-	requests v1.ResourceList
+	requests, limits v1.ResourceList
 }
 
 // Need is what one container needs from one plugin.
@@ -48,12 +48,20 @@ type Size struct {
 	// PodTotal is set for a main container whose plugin is told the pod's total.
 	// Katalyst books it there, so that container is asked again when a sidecar is resized.
 	PodTotal float64
+	// Limit and PodLimit are set in a pod with pod-level resources, for a plugin that is told them.
+	Limit, PodLimit float64
 }
 
 // Matches reports whether a grant of this size is for another. Grants from before
-// the total was sent have none.
+// the total and the limits were sent have none.
 func (s Size) Matches(other Size) bool {
-	return s.Quantity == other.Quantity && (s.PodTotal == 0 || s.PodTotal == other.PodTotal)
+	same := func(granted, needed float64) bool { return granted == 0 || granted == needed }
+	return s.Quantity == other.Quantity && same(s.PodTotal, other.PodTotal) && same(s.Limit, other.Limit) && same(s.PodLimit, other.PodLimit)
+}
+
+// Exceeds reports whether a size asks for more than another.
+func (s Size) Exceeds(other Size) bool {
+	return s.Quantity > other.Quantity || s.PodLimit > other.PodLimit
 }
 
 // toldPodTotal is false under a mapped name, for which Katalyst refuses a request that has the total.
@@ -67,6 +75,8 @@ type Rules struct {
 	NamesMap map[string]string
 	// Owned holds every owned resource, and whether its plugin asks for all containers.
 	Owned map[string]bool
+	// SeesLimits holds those whose plugins are told the limits.
+	SeesLimits map[string]bool
 	// Associated holds, by owned resource, the device resources whose devices its plugin chooses.
 	Associated map[string][]string
 	// Claimed, if set, returns what a container's DRA claims add to its requests.
@@ -110,7 +120,7 @@ func MainContainer(pod *v1.Pod) string {
 func Containers(pod *v1.Pod) []Container {
 	var ordered, heldBack []Container
 	for i, c := range pod.Spec.InitContainers {
-		container := Container{Name: c.Name, Type: pluginapi.ContainerType_INIT, Index: i, requests: c.Resources.Requests}
+		container := Container{Name: c.Name, Type: pluginapi.ContainerType_INIT, Index: i, requests: c.Resources.Requests, limits: c.Resources.Limits}
 		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
 			container.Type, container.BeforeMain = pluginapi.ContainerType_SIDECAR, true
 			heldBack = append(heldBack, container)
@@ -120,7 +130,7 @@ func Containers(pod *v1.Pod) []Container {
 	}
 	main, mainSeen := MainContainer(pod), false
 	for i, c := range pod.Spec.Containers {
-		container := Container{Name: c.Name, Type: pluginapi.ContainerType_SIDECAR, Index: i, requests: c.Resources.Requests}
+		container := Container{Name: c.Name, Type: pluginapi.ContainerType_SIDECAR, Index: i, requests: c.Resources.Requests, limits: c.Resources.Limits}
 		switch {
 		case c.Name == main:
 			container.Type, mainSeen = pluginapi.ContainerType_MAIN, true
@@ -171,13 +181,21 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 				if container.Type == pluginapi.ContainerType_MAIN && need.toldPodTotal() {
 					need.PodTotal = amount(names[0], podTotals(pod)[names[0]])
 				}
-				needs = append(needs, need)
+				needs = append(needs, r.withLimits(pod, need))
 			case r.Owned[owned] || len(devices) > 0:
-				needs = append(needs, Need{Container: container, Resource: owned, Name: owned, Devices: devices, DevicesOnly: !r.Owned[owned]})
+				needs = append(needs, r.withLimits(pod, Need{Container: container, Resource: owned, Name: owned, Devices: devices, DevicesOnly: !r.Owned[owned]}))
 			}
 		}
 	}
 	return needs, conflict
+}
+
+// withLimits has a plugin asked again when the limits change that pod-level resources make it depend on.
+func (r Rules) withLimits(pod *v1.Pod, need Need) Need {
+	if name := v1.ResourceName(need.Name); pod.Spec.Resources != nil && r.SeesLimits[need.Resource] && !leftAlone(pod, need.Name) {
+		need.Limit, need.PodLimit = amount(name, need.Container.limits[name]), amount(name, pod.Spec.Resources.Limits[name])
+	}
+	return need
 }
 
 func (r Rules) namesFor(owned string, requests v1.ResourceList) []v1.ResourceName {

@@ -21,10 +21,6 @@ func (s *Session) SendDevices(devices device.Manager, resources []string, period
 				s.plugin.PollWanted.Send()
 			}
 		}
-		s.mon.Locked(func() {
-			if s.ctx.Err() == nil {
-				s.succeeded(endpoint.MethodUpdateDevices, failed)
-			}
-		})
+		s.ifServing(func() { s.succeeded(endpoint.MethodUpdateDevices, failed) })
 	}
 }

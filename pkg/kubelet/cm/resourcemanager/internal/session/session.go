@@ -20,7 +20,11 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
+
+// defaultsTopic stands for the defaults in an update where a method is named.
+const defaultsTopic = "defaults"
 
 // Session lasts until its endpoint no longer serves.
 type Session struct {
@@ -80,6 +84,12 @@ func (s *Session) follow() {
 		s.ifServing(func() {
 			// The first update speaks of every pod, also by leaving it out.
 			all, touched := pl.Report != r || r.Behind, sets.New[types.UID]()
+			if pl.Report != r && update.Defaults == nil {
+				update.Defaults = &state.Cpusets{}
+			}
+			if update.Defaults != nil && s.succeeded(defaultsTopic, update.DefaultsErr) {
+				s.store.SetDefaults(pl, *update.Defaults)
+			}
 			pl.Report, r.Revision, r.Behind = r, update.Revision, false
 			for _, key := range update.Removed {
 				delete(r.Containers, key)
@@ -141,7 +151,7 @@ func (s *Session) pollPlacements() {
 	s.ifServing(func() {
 		for p := range s.store.Pods() {
 			for slot, g := range p.Grants() {
-				if slot.Resource == s.plugin.Name && g.PlacementsStale && g.Phase() != record.Unconfirmed {
+				if slot.Resource == s.plugin.Name && g.PlacementsStale && !g.InDoubt() {
 					stale[endpoint.Key{Pod: p.UID, Container: slot.Container}] = g
 				}
 			}

@@ -104,6 +104,9 @@ func (s *Store) Connect(pl *Plugin, e *endpoint.Endpoint) context.Context {
 	if e.Registration.Direct {
 		pl.DirectSocket = e.Registration.Socket
 	}
+	if !pl.Options.Pushes {
+		pl.Defaults = state.Cpusets{}
+	}
 	s.associate(pl, e.AssociatedDevices)
 	// A new instance may set other properties than the last.
 	s.standBy(pl, s.config.Reserved.ForResource(pl.Name))

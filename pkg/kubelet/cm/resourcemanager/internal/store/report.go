@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -46,7 +47,7 @@ func (s *Store) ApplyReport(pl *Plugin, p *record.Pod) {
 		return
 	}
 	for slot, g := range p.Grants() {
-		if slot.Resource != pl.Name || g.Phase() == record.Unconfirmed {
+		if slot.Resource != pl.Name || g.InDoubt() {
 			continue
 		}
 		reported, listed := r.Containers[endpoint.Key{Pod: p.UID, Container: slot.Container}]
@@ -105,12 +106,44 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 		return false
 	}
 
+	if s.doubts(pl, p, slot, reported) {
+		return true
+	}
+
 	changed := g.Confirm()
+	if !g.Listed {
+		g.Listed, changed = true, true
+	}
 	if !reflect.DeepEqual(entries, g.Entries) {
 		g.Entries, g.PlacementsStale, changed = entries, true, true
 		s.checkpoint.Changed()
 	}
 	return pl.Report.Pushed && s.SetPlacements(g, reported.Placements) || changed
+}
+
+// doubts has a plugin asked again if it reports another quantity than it granted, as after it has
+// lost a resize. Some plugins do mean to change a quantity, so a repeat of the same one is believed.
+func (s *Store) doubts(pl *Plugin, p *record.Pod, slot record.Slot, reported endpoint.Reported) bool {
+	g := p.Grant(slot)
+	entry, found := reported.Entries[pl.Name]
+	granted := g.Entries[pl.Name].Quantity
+	if !found || entry.Quantity == granted {
+		g.Doubted = nil
+		return false
+	}
+	// The quantity of a shared container may be that of its pool, which is free to change.
+	_, exclusive := g.Cpusets()
+	matters := exclusive != "" || entry.Exclusive != "" || granted == g.Size.Quantity && granted != 0 && entry.Quantity != 0
+	// One that is Saving was answered a moment ago.
+	if !matters || g.Phase() == record.Saving || g.Doubted != nil && *g.Doubted == entry.Quantity {
+		return false
+	}
+	g.Doubted, p.Retry.Until, pl.restoringSince = &entry.Quantity, time.Time{}, time.Now()
+	g.Unsettle(g.Size)
+	s.checkpoint.Changed()
+	s.notifier.Pod(p, notify.Mismatch+slot.Container+"/"+pl.Name, notify.Mismatch, fmt.Sprintf(
+		"Resource plugin %q reports %v for container %q, to which it granted %v; asking it again", pl.Name, entry.Quantity, slot.Container, granted))
+	return true
 }
 
 // SetPlacements takes where a plugin says that a grant is, and reports whether that is news.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
@@ -37,6 +38,8 @@ type Config struct {
 type Hooks struct {
 	PodChanged      func(*record.Pod)
 	SuppliesChanged func()
+	// RulesChanged follows a change that may move any container to other CPUs.
+	RulesChanged func()
 	// RetryNow follows a change that may let waiting pods or deferred resizes through.
 	RetryNow func()
 }
@@ -56,18 +59,23 @@ type Store struct {
 
 	pods      map[types.UID]*record.Pod
 	plugins   map[string]*Plugin
+	claims    *exclusive.Ledger
 	graceEnds time.Time
 }
 
 // New returns a Store that holds what a checkpoint does. It calls no hook before Start.
 func New(config Config, hooks Hooks, mon *monitor.Monitor, checkpoint *checkpointer.Checkpointer, notifier *notify.Notifier, stored *state.Checkpoint) *Store {
-	s := &Store{config: config, hooks: hooks, mon: mon, checkpoint: checkpoint, notifier: notifier, pods: map[types.UID]*record.Pod{}, plugins: map[string]*Plugin{}}
+	s := &Store{config: config, hooks: hooks, mon: mon, checkpoint: checkpoint, notifier: notifier, pods: map[types.UID]*record.Pod{}, plugins: map[string]*Plugin{}, claims: exclusive.NewLedger()}
 	for name := range config.FailurePolicies {
 		s.Own(name)
 	}
 	for name, resource := range stored.Resources {
 		pl := s.Own(name)
 		pl.Resource, pl.stored = resource, true
+		if stored.BootID != config.BootID {
+			// A node that has lost its memory would keep even the plugin's own pod from starting.
+			pl.Defaults.Mems = ""
+		}
 	}
 	for uid, pod := range stored.Pods {
 		p := s.Find(uid)
@@ -80,6 +88,7 @@ func New(config Config, hooks Hooks, mon *monitor.Monitor, checkpoint *checkpoin
 			pl := s.Own(slot.Resource)
 			pl.standingBy = cmp.Or(pl.standingBy, config.Reserved.ForEntries(g.Entries))
 		}
+		s.claims.Update(p, s.statesExclusive)
 	}
 	checkpoint.Changed()
 	return s
@@ -166,15 +175,18 @@ func (s *Store) Changed(p *record.Pod) {
 		delete(s.pods, p.UID)
 		s.notifier.Forget(p.UID)
 	}
+	if s.claims.Update(p, s.statesExclusive) {
+		s.hooks.RulesChanged()
+	}
 	s.hooks.PodChanged(p)
 }
 
 // Rules says which requests go to which plugins.
 func (s *Store) Rules() request.Rules {
-	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), Associated: map[string][]string{}, Claimed: s.config.Claimed}
+	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), SeesLimits: map[string]bool{}, Associated: map[string][]string{}, Claimed: s.config.Claimed}
 	for name, pl := range s.plugins {
 		if pl.standingBy == "" {
-			rules.Owned[name], rules.Associated[name] = pl.Options.AllContainers, pl.AssociatedDevices
+			rules.Owned[name], rules.SeesLimits[name], rules.Associated[name] = pl.Options.AllContainers, pl.Options.PodRequests, pl.AssociatedDevices
 		}
 	}
 	return rules
@@ -237,11 +249,8 @@ func (s *Store) ShareOutage(resource string, f *record.Failure) {
 // Released notes that a plugin has confirmed a pod's release.
 func (s *Store) Released(p *record.Pod, pl *Plugin) {
 	p.DropHold(pl.Name)
-	pl.releasedAt = s.mon.Tick()
-	// Its shared pool may have grown.
-	pl.PollWanted.Send()
+	s.freed(pl)
 	s.notifier.Released(p, pl.Name)
-	s.checkpoint.Changed()
 	s.Changed(p)
 	if p.Phase() == record.Ended {
 		s.hooks.RetryNow()
@@ -251,9 +260,24 @@ func (s *Store) Released(p *record.Pod, pl *Plugin) {
 // Vacated notes that a plugin has been told that a container has left its pod.
 func (s *Store) Vacated(p *record.Pod, pl *Plugin, container string) {
 	p.Vacated(record.Slot{Container: container, Resource: pl.Name})
-	pl.releasedAt = s.mon.Tick()
-	pl.PollWanted.Send()
+	s.freed(pl)
 	s.notifier.Log(p).V(2).Info("Released a resource", "containerName", container, "resourceName", pl.Name)
-	s.checkpoint.Changed()
 	s.hooks.RetryNow()
+}
+
+func (s *Store) freed(pl *Plugin) {
+	pl.releasedAt = s.mon.Tick()
+	// Its shared pool may have grown.
+	pl.PollWanted.Send()
+	s.checkpoint.Changed()
+}
+
+// Releasing reports whether a connected plugin is about to have room that another pod held.
+func (s *Store) Releasing(pl *Plugin) bool {
+	for _, p := range s.pods {
+		if h := p.Hold(pl.Name); pl.endpoint != nil && h.Ending() && h.Retry.Failures == 0 && !p.InAttempt() {
+			return true
+		}
+	}
+	return false
 }

@@ -72,10 +72,15 @@ func podStatus(s *store.Store, p *record.Pod) *podresourcesapi.PodStatus {
 		return cmp.Or(cmp.Compare(a.Container, b.Container), cmp.Compare(a.Resource, b.Resource))
 	}) {
 		if n := len(reply.Containers); n == 0 || reply.Containers[n-1].Name != slot.Container {
-			reply.Containers = append(reply.Containers, &podresourcesapi.ContainerStatus{Name: slot.Container})
+			reply.Containers = append(reply.Containers, &podresourcesapi.ContainerStatus{Name: slot.Container, ExclusiveCpus: s.ExclusiveCPUs(p, slot.Container).String()})
 		}
 		container := reply.Containers[len(reply.Containers)-1]
 		container.Allocations = append(container.Allocations, allocations[slot])
+	}
+	for _, name := range p.Ephemeral() {
+		if cpus := s.ExclusiveCPUs(p, name); !cpus.IsEmpty() {
+			reply.Containers = append(reply.Containers, &podresourcesapi.ContainerStatus{Name: name, ExclusiveCpus: cpus.String()})
+		}
 	}
 	reply.Releasing = slices.DeleteFunc(p.Holders(), func(resource string) bool { return !p.Hold(resource).Ending() })
 	return reply

@@ -1,0 +1,254 @@
+package resourcemanager
+
+import (
+	"fmt"
+	"os"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+// withCPUPlugin runs a test on a node with cgroups, whose cpu plugin sees all containers.
+// One that states pushes, names exclusive CPUs and keeps CPU 0; the other is polled, like Katalyst's.
+func withCPUPlugin(t *testing.T, states bool, test func(t *testing.T, n *node, cpus *fakePlugin)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(t, t.TempDir())
+		defer n.close()
+		n.withKernel()
+		n.startKubelet()
+		cpus := newFakePlugin(cpu)
+		cpus.states, cpus.options.Pushes, cpus.options.PodRequests, cpus.options.AllContainers = states, states, states, true
+		n.start(cpus)
+		test(t, n, cpus)
+	})
+}
+
+func withEitherCPUPlugin(t *testing.T, test func(t *testing.T, n *node, cpus *fakePlugin)) {
+	t.Helper()
+	t.Run("stated", func(t *testing.T) { withCPUPlugin(t, true, test) })
+	t.Run("presumed", func(t *testing.T) { withCPUPlugin(t, false, test) })
+}
+
+// assertAlone checks that no other running container can be on some CPUs.
+func assertAlone(t *testing.T, n *node, owner types.UID, own string) {
+	t.Helper()
+	cpus, err := cpuset.Parse(own)
+	assert.NoError(t, err)
+	for name, others := range n.runsOn() {
+		if name != string(owner)+"/"+mainContainer {
+			assert.Empty(t, others.Intersection(cpus).List(), "%s is on the CPUs of %s", name, owner)
+		}
+	}
+}
+
+func TestNeighboursLeaveBeforeTheOwnerStarts(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		var resumes []func()
+		for i := range 10 {
+			n.run(newPod(fmt.Sprint("shared", i)))
+			resumes = append(resumes, n.runtime.stall(types.UID(fmt.Sprint("shared", i))))
+		}
+		cpus.on(endpoint.MethodPoll, hang)
+		n.onStart = func(spec *v1.Pod, c *fakeContainer) { assertAlone(t, n, spec.UID, c.resources.CpusetCpus) }
+		n.run(newPod("owner", "cpu=2"))
+		assert.Empty(t, n.eventsOf("owner", notify.Crowded))
+
+		// Stuck updates hold up no other.
+		resumes[9]()
+		n.wait(3 * time.Second)
+		assert.Equal(t, n.kernelCPUs("shared9"), n.cpus("shared9"))
+		for _, resume := range resumes[:9] {
+			resume()
+		}
+		cpus.heal()
+		n.wait(time.Minute)
+		assert.Equal(t, n.kernelCPUs("shared0"), n.cpus("shared0"))
+		assertAlone(t, n, "owner", n.cpus("owner"))
+
+		n.remove("owner")
+		assert.Equal(t, "0-7", n.kernelCPUs("shared0"))
+		assert.Equal(t, "0-7", n.cpus("shared0"))
+	})
+}
+
+func TestAContainerThatIsBeingCreatedNeverStartsOnATakenCPU(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.onCreate = func(spec *v1.Pod) {
+			if spec.Name == "slow" {
+				time.Sleep(time.Minute)
+			}
+		}
+		require.Nil(t, n.add(newPod("slow")))
+		n.run(newPod("owner", "cpu=2"))
+		var startedOn string
+		n.onStart = func(spec *v1.Pod, c *fakeContainer) {
+			startedOn = n.runtime.latest(spec.UID, c.name).resources.CpusetCpus
+		}
+		n.wait(time.Minute)
+		assert.Equal(t, "0-7", n.runtime.latest("slow", mainContainer).birth.CpusetCpus)
+		assert.Equal(t, n.cpus("slow"), startedOn)
+		assertAlone(t, n, "owner", n.cpus("owner"))
+	})
+}
+
+func TestTheOwnerWaitsForAContainerThatIsStarting(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.onStart = func(spec *v1.Pod, c *fakeContainer) {
+			if spec.Name == "slow" {
+				time.Sleep(3 * time.Second)
+			} else {
+				assert.Contains(t, n.runsOn(), "slow/main")
+				assertAlone(t, n, spec.UID, c.resources.CpusetCpus)
+			}
+		}
+		require.Nil(t, n.add(newPod("slow")))
+		require.Nil(t, n.add(newPod("owner", "cpu=2")))
+		n.wait(2 * time.Second)
+		assert.Equal(t, notRunning, n.cpus("owner"))
+		n.wait(time.Second)
+		assert.NotEqual(t, notRunning, n.cpus("owner"))
+	})
+}
+
+func TestAContainerThatCannotBeMovedDelaysTheOwnerAndIsNamed(t *testing.T) {
+	for name, take := range map[string]func(*node){
+		"start":  func(n *node) { n.add(newPod("owner", "cpu=3")) },
+		"growth": func(n *node) { _ = n.resize("owner", 3) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+				n.run(newPod("stuck"))
+				if name == "growth" {
+					n.run(newPod("owner", "cpu=1"))
+				}
+				n.run(newPod("before", "cpu=2"))
+				// The update that gives it those CPUs back may take effect at any time.
+				resume := n.runtime.stall("stuck")
+				n.remove("before")
+				take(n)
+				n.wait(fence.Patience - time.Millisecond)
+				assert.NotEqual(t, "1-3", n.kernelCPUs("owner"))
+				n.wait(time.Second)
+				assert.Equal(t, "1-3", n.kernelCPUs("owner"))
+				require.Len(t, n.eventsOf("owner", notify.Crowded), 1)
+				assert.Contains(t, n.eventsOf("owner", notify.Crowded)[0], `container "main" of pod default/stuck could not be moved`)
+
+				resume()
+				n.wait(time.Minute)
+				assertAlone(t, n, "owner", "1-3")
+				assert.Equal(t, "0,4-7", n.cpus("stuck"))
+			})
+		})
+	}
+}
+
+func TestTheKubeletsOwnUpdateDoesNotBringBackStoredCPUs(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		n.runtime.with(func() { n.runtime.failingUpdates = 1000 })
+		n.run(newPod("owner", "cpu=1"))
+		require.Equal(t, "0-7", n.cpus("shared"))
+		update := &runtimeapi.LinuxContainerResources{CpuShares: 10}
+		require.NoError(t, n.m.Update(n.runtime.latest("shared", mainContainer).id, update, func() error { return nil }))
+		assert.Equal(t, "0,2-7", update.CpusetCpus)
+	})
+}
+
+func TestTheRuntimeIsToldAfterACrashBetweenItAndTheKernel(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		resume := n.runtime.stall("shared")
+		n.run(newPod("owner", "cpu=1"))
+		n.killKubelet()
+		resume()
+		require.Equal(t, []string{"0,2-7", "0-7"}, []string{n.kernelCPUs("shared"), n.cpus("shared")})
+		n.startKubelet()
+		assert.Equal(t, "0,2-7", n.cpus("shared"))
+	})
+}
+
+func TestATrespasserIsMovedBackAndReported(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("owner", "cpu=1"))
+		require.NoError(t, os.WriteFile(n.runtime.kernel.file(n.runtime.latest("shared", mainContainer)), []byte("0-7"), 0o644))
+		n.wait(auditEvery * period)
+		assert.Equal(t, "0,2-7", n.kernelCPUs("shared"))
+		assert.Len(t, n.eventsOf("shared", notify.Repaired), 1)
+	})
+}
+
+func critical(spec *v1.Pod) *v1.Pod {
+	spec.Spec.PriorityClassName = "system-node-critical"
+	return spec
+}
+
+func TestAContainerWithNoGrantStaysOffExclusiveCPUs(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("owner", "cpu=2"))
+		n.kill(n.liveInstances()[0])
+		n.restartKubelet()
+		n.run(critical(newPod("critical", "cpu=100m")))
+		assertAlone(t, n, "owner", n.cpus("owner"))
+		assert.Equal(t, n.kernelCPUs("critical"), n.runtime.latest("critical", mainContainer).birth.CpusetCpus)
+		assert.Equal(t, 6, n.runsOn()["critical/main"].Size())
+
+		// Only the plugin can widen its defaults.
+		n.remove("owner")
+		assert.Equal(t, map[bool]string{true: "0,3-7", false: "0-7"}[cpus.states], n.kernelCPUs("critical"))
+	})
+}
+
+func TestACriticalPodIsBornOnTheCPUsThatItPreempts(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("low", "cpu=4"))
+		cpus.on(endpoint.MethodRemovePod, delay(time.Second))
+		// The handler that preempts comes after the manager's.
+		spec := critical(newPod("critical", "cpu=4"))
+		n.preempt = func() { n.remove("low") }
+		require.Nil(t, n.add(spec))
+		n.wait(2 * time.Second)
+		assert.Equal(t, "4-7", n.runtime.latest("critical", mainContainer).birth.CpusetCpus)
+	})
+}
+
+func TestAPluginMayMeanPresumedCPUsToBeShared(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		cpus.change(func() {
+			cpus.edit = func(a *pluginapi.ResourceAllocation) { a.ResourceAllocation[cpu].AllocationResult = "0-1" }
+		})
+		n.run(newPod("shared"))
+		n.run(newPod("same size", "cpu=2"))
+		n.run(newPod("another", "cpu=2"))
+		assert.Equal(t, []string{"0-1", "0-1", "0-1"}, []string{n.kernelCPUs("shared"), n.kernelCPUs("same size"), n.kernelCPUs("another")})
+		for _, pod := range n.m.Status().Pods {
+			assert.Empty(t, pod.Containers[0].ExclusiveCpus)
+		}
+	})
+}
+
+func TestAnEphemeralContainerSharesTheMainOnesExclusiveCPUs(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		spec := newPod("owner", "cpu=2")
+		spec.Spec.EphemeralContainers = []v1.EphemeralContainer{{EphemeralContainerCommon: v1.EphemeralContainerCommon{Name: "debug"}}}
+		n.run(spec)
+		assert.Equal(t, "1-2", n.runsOn()["owner/debug"].String())
+		for _, container := range n.m.Status().Pods[0].Containers {
+			assert.Equal(t, "1-2", container.ExclusiveCpus, container.Name)
+		}
+		assert.Len(t, n.m.Status().Pods[0].Containers, 2)
+	})
+}

@@ -1,0 +1,49 @@
+package cgroup
+
+import (
+	"os"
+	"path/filepath"
+
+	"k8s.io/utils/cpuset"
+)
+
+const (
+	cpusFile = "cpuset.cpus"
+	memsFile = "cpuset.mems"
+)
+
+// CPUs returns the CPUs that the cgroup is limited to, which are none if it has no limit of its own.
+func (c *Container) CPUs() (cpuset.CPUSet, error) { return c.list(cpusFile) }
+
+// Mems is CPUs for the memory nodes.
+func (c *Container) Mems() (cpuset.CPUSet, error) { return c.list(memsFile) }
+
+func (c *Container) list(file string) (limit cpuset.CPUSet, err error) {
+	for _, path := range c.paths {
+		text, err := c.text(path, "cpuset", file)
+		if err != nil {
+			return limit, err
+		}
+		list, err := cpuset.Parse(text)
+		if err != nil {
+			return limit, err
+		}
+		// The kernel ignores a list that shares nothing with the one above it.
+		if limit.IsEmpty() {
+			limit = list
+		} else if both := limit.Intersection(list); !both.IsEmpty() {
+			limit = both
+		}
+	}
+	return limit, nil
+}
+
+// SetCPUs moves the container's processes at once, behind the runtime's back.
+func (c *Container) SetCPUs(cpus cpuset.CPUSet) error {
+	for _, path := range c.paths {
+		if err := os.WriteFile(filepath.Join(c.mounts["cpuset"], path, cpusFile), []byte(cpus.String()), 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}

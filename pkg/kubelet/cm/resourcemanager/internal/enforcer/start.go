@@ -1,0 +1,71 @@
+package enforcer
+
+import (
+	"context"
+	"fmt"
+
+	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+)
+
+// AwaitCPUs waits for other containers to leave the exclusive CPUs of one that is to be created. It returns those that have not.
+func (e *Enforcer) AwaitCPUs(ctx context.Context, key Key, rule exclusive.Rule) fence.Crowd {
+	return e.fence.Await(ctx, key, rule)
+}
+
+// Creating notes the CPUs that a container is about to be created with.
+func (e *Enforcer) Creating(key Key, cpus string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.births[key] = cpus
+}
+
+// Created records a container's new ID. It is not updated again between Starting and
+// Started, because containerd loses an update that arrives while a container is starting.
+func (e *Enforcer) Created(key Key, id string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.track(key, &container{id: id, fenced: e.fence.Created(key, id, e.births[key])})
+	delete(e.births, key)
+}
+
+// Starting makes sure that a container does not start on a CPU that was taken since its creation.
+// If it succeeds, Started must follow.
+func (e *Enforcer) Starting(ctx context.Context, id string) error {
+	for c := e.byID(id); c != nil && e.fence.Starting(c.fenced) != ""; c = e.byID(id) {
+		if err := e.sendUpdate(ctx, c, &runtimeapi.LinuxContainerResources{}); err != nil {
+			return fmt.Errorf("changing the CPUs of a container that has yet to start: %w", err)
+		}
+	}
+	return nil
+}
+
+// Started lets a container be updated, and catches up on changes since its creation.
+func (e *Enforcer) Started(id string) {
+	if c := e.byID(id); c != nil {
+		e.fence.Started(c.fenced)
+	}
+	e.mark(id, func(c *container) { c.started = true })
+}
+
+// Inherited returns the cpusets of a container that predates the kubelet, in the pod cgroup podDir.
+func (e *Enforcer) Inherited(ctx context.Context, key Key, podDir string) state.Cpusets {
+	e.mu.Lock()
+	c := e.containers[key.Pod][key.Container]
+	e.mu.Unlock()
+	if c == nil || !c.predates {
+		return state.Cpusets{}
+	}
+	// What can't be read is not known, which is all that an empty list says.
+	if kernel := e.mounts.Find(podDir, c.id); kernel != nil {
+		cpus, _ := kernel.CPUs()
+		mems, _ := kernel.Mems()
+		return state.Cpusets{CPUs: cpus.String(), Mems: mems.String()}
+	}
+	reply, _ := e.runtime.ContainerStatus(ctx, c.id, false)
+	stored := reply.GetStatus().GetResources().GetLinux()
+	return state.Cpusets{CPUs: stored.GetCpusetCpus(), Mems: stored.GetCpusetMems()}
+}

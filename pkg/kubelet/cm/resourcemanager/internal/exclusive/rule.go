@@ -1,0 +1,56 @@
+package exclusive
+
+import "k8s.io/utils/cpuset"
+
+// Rule decides where one container runs.
+type Rule struct {
+	// Own is its exclusive CPUs. Firm means that it keeps them even if a plugin gives them to another.
+	Own  cpuset.CPUSet
+	Firm bool
+	// Barred is what it must stay off.
+	Barred cpuset.CPUSet
+	// Granted means that its CPUs come from a grant, which the runtime must know even if it changes nothing.
+	Granted bool
+	// Machine is what it can run on with no cpuset.
+	Machine cpuset.CPUSet
+
+	// wanted is empty if it is to keep what it has.
+	wanted cpuset.CPUSet
+	// stated is the part of Barred that it must leave even if it has nothing else, and spare where it then goes.
+	stated, spare cpuset.CPUSet
+	// noWider means that any CPU which it lacks may be another's.
+	noWider bool
+}
+
+// Idle reports whether the container is left as it is, wherever that is.
+func (r Rule) Idle() bool { return r.wanted.IsEmpty() && r.Barred.IsEmpty() && r.Own.IsEmpty() }
+
+// Target returns the CPUs for a container that is on these now.
+func (r Rule) Target(now cpuset.CPUSet) cpuset.CPUSet {
+	wanted := firstOf(r.wanted, now)
+	target := firstOf(wanted.Difference(r.Barred), wanted.Difference(r.stated), r.spare, wanted)
+	if r.noWider {
+		return firstOf(target.Intersection(now), target)
+	}
+	return target
+}
+
+// Birth returns the cpuset to create the container with, or "" if it needs none.
+func (r Rule) Birth() string {
+	if r.Idle() {
+		return ""
+	}
+	if target := r.Target(r.Machine); r.Granted || !target.Equals(r.Machine) {
+		return target.String()
+	}
+	return ""
+}
+
+func firstOf(sets ...cpuset.CPUSet) cpuset.CPUSet {
+	for _, set := range sets {
+		if !set.IsEmpty() {
+			return set
+		}
+	}
+	return cpuset.New()
+}

@@ -1,0 +1,141 @@
+package fence
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
+)
+
+type phase int
+
+const (
+	created phase = iota
+	// starting may be running on the CPUs that it was created with, and can't be moved yet.
+	starting
+	running
+)
+
+// Container is one run of a container.
+type Container struct {
+	key    Key
+	id     string
+	phase  phase
+	kernel *cgroup.Container
+	// stored is what the runtime has, if that is known. suspect means that it should be asked again.
+	stored  *string
+	suspect bool
+	// sending is where the updates that are under way may put it.
+	sending cpuset.CPUSet
+
+	rule exclusive.Rule
+	// now is where it runs, and target where it should. cpus is target, if the runtime must have that.
+	now, target cpuset.CPUSet
+	cpus        string
+	untold      bool
+	// strayed is where something else had put it, if the Fence has moved it back.
+	strayed string
+	// growsSince is when it began to wait for more CPUs.
+	growsSince time.Time
+}
+
+// parse reads a cpuset, of which an empty one is no limit.
+func (c *Container) parse(cpus string) cpuset.CPUSet {
+	if cpus == "" {
+		return c.rule.Machine
+	}
+	return exclusive.Parse(cpus)
+}
+
+func (c *Container) unknown() bool {
+	return c.phase == running && c.kernel == nil && (c.suspect || c.stored == nil && !c.rule.Idle())
+}
+
+// reach returns every CPU that the container may be on, now or in a moment.
+func (c *Container) reach() cpuset.CPUSet {
+	if c.phase == created {
+		return cpuset.New()
+	}
+	return c.now.Union(c.sending)
+}
+
+// look sets now, and reports whether the container is there to be placed.
+func (f *Fence) look(c *Container) bool {
+	if c.kernel == nil && c.phase == running {
+		c.kernel = f.hooks.Find(c.key, c.id)
+	}
+	if c.kernel != nil {
+		cpus, err := c.kernel.CPUs()
+		if errors.Is(err, fs.ErrNotExist) {
+			// It has exited.
+			c.now, c.sending = cpuset.New(), cpuset.New()
+			return false
+		}
+		// Offline CPUs stay in the list on cgroup v2.
+		if c.now = cpus.Intersection(c.rule.Machine); err != nil || c.now.IsEmpty() {
+			c.now = c.rule.Machine
+		}
+		return true
+	}
+	if c.stored == nil {
+		c.now, c.target = c.rule.Machine, c.rule.Machine
+		f.hooks.Tell(c.key)
+		return false
+	}
+	c.now = c.parse(*c.stored)
+	return true
+}
+
+// place moves a container to its CPUs, except those of its own that it is not on yet. It reports whether there are such.
+func (f *Fence) place(c *Container) (grows bool) {
+	if c.rule = f.hooks.Rule(c.key); c.rule.Idle() {
+		c.now, c.target = c.rule.Machine, c.rule.Machine
+		if c.phase == running {
+			c.cpus = ""
+		}
+		return false
+	}
+	if !f.look(c) {
+		return false
+	}
+	target, more := c.rule.Target(c.now), c.gains()
+	if more.IsEmpty() {
+		c.growsSince = time.Time{}
+	} else if target = target.Difference(more); target.IsEmpty() {
+		// It leaves all that it has, and has to be somewhere until the new CPUs are free.
+		target = c.now
+	}
+	f.move(c, target)
+	return !more.IsEmpty()
+}
+
+// gains returns the exclusive CPUs that a container is yet to be let onto.
+func (c *Container) gains() cpuset.CPUSet {
+	return c.rule.Target(c.now).Intersection(c.rule.Own).Difference(c.now.Union(exclusive.Parse(c.cpus)))
+}
+
+func (f *Fence) move(c *Container, target cpuset.CPUSet) {
+	there, changed := target.Equals(c.now) || c.kernel != nil && target.Intersection(c.rule.Machine).Equals(c.now), !target.Equals(c.target)
+	before := c.cpus
+	if c.target = target; c.rule.Granted || !there || c.cpus != "" {
+		c.cpus = target.String()
+	}
+	// What something else has changed is left to the audit, which backs off, unless it trespasses.
+	if c.kernel != nil && !there && (changed || !c.now.Intersection(c.rule.Barred).IsEmpty()) {
+		// If this fails, the runtime tries too, and its error is reported.
+		if err := c.kernel.SetCPUs(target); err == nil {
+			if !changed {
+				c.strayed = c.now.String()
+			}
+			c.now = target
+		}
+		c.untold = c.untold || changed
+	}
+	if c.phase == running && (c.cpus != before || changed && c.untold) {
+		f.hooks.Tell(c.key)
+	}
+}

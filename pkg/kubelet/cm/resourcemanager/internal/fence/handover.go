@@ -1,0 +1,108 @@
+package fence
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
+)
+
+// Crowd is the other containers that can be on an owner's CPUs.
+type Crowd struct {
+	CPUs       cpuset.CPUSet
+	Containers []Key
+	// Rival means that the CPUs are exclusive to one of those too, so the owner may not go on however long it waits.
+	Rival bool
+}
+
+// crowdOn returns who keeps an owner from some CPUs.
+func (f *Fence) crowdOn(cpus cpuset.CPUSet, owner Key) (crowd Crowd, members []*Container) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for c := range f.containers {
+		on := c.reach().Intersection(cpus)
+		if c.key == owner || on.IsEmpty() {
+			continue
+		}
+		// A plugin that names no exclusive CPUs may mean the two to share.
+		unwanted := on.Difference(c.rule.Target(c.now)).Union(on.Intersection(c.rule.Barred))
+		if own := on.Intersection(c.rule.Own); c.key.Pod == owner.Pod {
+			unwanted = unwanted.Difference(own)
+		} else if c.rule.Firm && !own.IsEmpty() {
+			unwanted, crowd.Rival = unwanted.Union(own), true
+		}
+		if !unwanted.IsEmpty() {
+			crowd.CPUs, crowd.Containers, members = crowd.CPUs.Union(unwanted), append(crowd.Containers, c.key), append(members, c)
+		}
+	}
+	slices.SortFunc(crowd.Containers, func(a, b Key) int { return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Container, b.Container)) })
+	return crowd, members
+}
+
+// suspect has the runtime asked about containers that may have exited unseen.
+func (f *Fence) suspect(containers []*Container) {
+	for _, c := range containers {
+		if c.kernel == nil {
+			c.suspect = true
+			f.hooks.Tell(c.key)
+		}
+	}
+}
+
+// grow lets a container onto the CPUs that it gains if it need wait no longer, and reports whether it did.
+func (f *Fence) grow(c *Container) bool {
+	crowd, members := f.crowdOn(c.gains(), c.key)
+	if len(members) > 0 {
+		if c.growsSince.IsZero() {
+			c.growsSince = time.Now()
+			time.AfterFunc(Patience, func() { f.Changed(c) })
+			f.suspect(members)
+		}
+		if time.Since(c.growsSince) < Patience {
+			return false
+		}
+		if f.hooks.Crowded(c.key, crowd); crowd.Rival {
+			return false
+		}
+	}
+	c.growsSince = time.Time{}
+	f.move(c, c.rule.Target(c.now))
+	return true
+}
+
+// Await waits until no other container can be on the exclusive CPUs of one that is to be
+// created, or for Patience. It returns who still can.
+func (f *Fence) Await(ctx context.Context, owner Key, rule exclusive.Rule) Crowd {
+	ctx, cancel := context.WithTimeout(ctx, Patience)
+	defer cancel()
+	// A container that something else has moved is only seen when it is looked at.
+	f.ChangedAll()
+	for first := true; ; first = false {
+		var (
+			crowd    Crowd
+			members  []*Container
+			progress <-chan struct{}
+		)
+		f.with(func() {
+			if crowd, members = f.crowdOn(rule.Own, owner); first {
+				f.suspect(members)
+			}
+			progress = f.progress
+		})
+		if len(members) == 0 {
+			return Crowd{}
+		}
+		if ctx.Err() != nil {
+			f.hooks.Crowded(owner, crowd)
+			return crowd
+		}
+		select {
+		case <-progress:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,135 @@
+package resourcemanager
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	v1 "k8s.io/api/core/v1"
+	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+)
+
+func guaranteed(spec *v1.Pod) *v1.Pod {
+	spec.Status.QOSClass = v1.PodQOSGuaranteed
+	return spec
+}
+
+// refuseAllocate refuses one pod.
+func refuseAllocate(f *fakePlugin, name string) {
+	f.on(endpoint.MethodAllocate, func(ctx context.Context, c call) error {
+		if c.request.PodName == name {
+			return refuse(ctx, c)
+		}
+		return nil
+	})
+}
+
+func lastAllocate(t *testing.T, f *fakePlugin, name string) (last call) {
+	t.Helper()
+	for _, c := range f.callsTo(endpoint.MethodAllocate) {
+		if c.request.PodName == name {
+			last = c
+		}
+	}
+	require.NotNil(t, last.request)
+	return last
+}
+
+func TestNothingIsWidenedOntoAGrantThatAPluginHasLost(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("owner", "cpu=2"))
+		own := n.cpus("owner")
+		refuseAllocate(cpus, "owner")
+		cpus.forget()
+		n.wait(time.Minute)
+		n.run(newPod("late"))
+		assertAlone(t, n, "owner", own)
+
+		require.Nil(t, n.add(newPod("rival", "cpu=2")))
+		n.wait(time.Minute)
+		assert.Equal(t, notRunning, n.cpus("rival"))
+		assert.Contains(t, n.eventsOf("rival", notify.Crowded)[0], "still exclusive to another pod and in use by container \"main\" of pod default/owner")
+		n.remove("owner")
+		n.wait(2 * workerBackoff)
+		assert.Equal(t, own, n.cpus("rival"))
+	})
+}
+
+func TestAPluginIsToldWhereContainersRun(t *testing.T) {
+	for name, lose := range map[string]func(*testing.T, *node){
+		"its own state": func(*testing.T, *node) {},
+		"the checkpoint too": func(t *testing.T, n *node) {
+			require.NoError(t, os.Remove(filepath.Join(n.config.Dir, state.FileName)))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+				n.run(newPod("shared"))
+				n.run(guaranteed(newPod("owner", "cpu=2")))
+				n.killKubelet()
+				cpus.forget()
+				lose(t, n)
+				refuseAllocate(cpus, "owner")
+				// The API server gives the pods one at a time.
+				n.with(func() { n.apiServerAway = true })
+				n.startKubelet()
+				n.admit(n.pods["shared"])
+				n.wait(time.Minute)
+				assertAlone(t, n, "owner", "1-2")
+				n.reachAPIServer()
+				n.run(newPod("late"))
+				n.wait(time.Minute)
+
+				assertAlone(t, n, "owner", "1-2")
+				assert.Equal(t, "1-2", n.kernelCPUs("owner"))
+				assert.Equal(t, "1-2", lastAllocate(t, cpus, "owner").pod.Containers[0].Current.Cpus)
+				assert.Empty(t, lastAllocate(t, cpus, "owner").pod.TakenCpus)
+				assert.Equal(t, "1-2", lastAllocate(t, cpus, "late").pod.TakenCpus)
+				assert.Nil(t, lastAllocate(t, cpus, "late").pod.Containers[0].Current)
+			})
+		})
+	}
+}
+
+func TestAReportOfAnotherQuantityIsNotBelieved(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("owner", "cpu=1"))
+		require.NoError(t, n.resize("owner", 2))
+		own, updates := n.cpus("owner"), n.runtime.updateCount()
+		for range 2 {
+			cpus.change(func() { cpus.held[endpoint.Key{Pod: "owner", Container: mainContainer}] = cpuset.New(3) })
+			n.wait(2 * period)
+			held, _ := cpus.unitsHeld("owner", mainContainer)
+			assert.Equal(t, own, held.String())
+		}
+		assert.Equal(t, updates, n.runtime.updateCount())
+		assert.Equal(t, []string{`Resource plugin "cpu" reports 1 for container "main", to which it granted 2; asking it again`}, n.eventsOf("owner", notify.Mismatch))
+	})
+}
+
+func TestAPluginThatInsistsOnAnotherQuantityIsBelieved(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		cpus.change(func() {
+			cpus.after = func(_ call, reply any) {
+				if poll, ok := reply.(*pluginapi.GetResourcesAllocationResponse); ok && poll.PodResources["owner"] != nil {
+					info := poll.PodResources["owner"].ContainerResources[mainContainer].ResourceAllocation[cpu]
+					info.AllocationResult, info.AllocatedQuantity = "0", 1
+				}
+			}
+		})
+		n.run(newPod("owner", "cpu=2"))
+		n.wait(time.Minute)
+		assert.Equal(t, "0", n.cpus("owner"))
+		assert.LessOrEqual(t, len(cpus.callsTo(endpoint.MethodAllocate)), 2)
+	})
+}
