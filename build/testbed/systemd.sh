@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Makes $1, a tar file of the cluster worker's root file system: Debian with
-# systemd, three OCI runtimes, and the files in systemd-root. It needs no more
-# than root, mmdebstrap and micromamba.
+# systemd, irqbalance, three OCI runtimes, and the files in systemd-root. It needs
+# no more than root, mmdebstrap and micromamba.
 
 source "$(dirname "$0")/lib.sh"
 
@@ -22,7 +22,7 @@ micromamba create --quiet --yes --root-prefix "$work/mamba" --prefix "$work/runc
 # Bookworm's crun starts no sandbox under containerd 2.3, so the system is trixie.
 # Its runc is bookworm's, whose fault with systemd the specs depend on.
 say "Installing Debian for the cluster's worker (about 2 minutes)"
-mmdebstrap --quiet --mode=root --variant=apt --include=systemd,systemd-sysv,dbus,sudo,mount,crun,runc/bookworm \
+mmdebstrap --quiet --mode=root --variant=apt --include=systemd,systemd-sysv,dbus,sudo,mount,irqbalance,crun,runc/bookworm \
 	--dpkgopt=force-unsafe-io --dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt='path-exclude=/usr/share/man/*' \
 	trixie "$work/root" "deb $mirror trixie main" "deb $mirror bookworm main"
 
@@ -37,6 +37,8 @@ tr -d - </proc/sys/kernel/random/uuid >"$work/root/etc/machine-id"
 # Without /proc it warns, and works.
 systemctl() { SYSTEMD_LOG_LEVEL=err chroot "$work/root" systemctl --quiet "$@"; }
 systemctl enable containerd kubelet node-agent quota-holder
+# The specs that need it start it.
+systemctl disable irqbalance
 systemctl mask getty.target serial-getty@.service timers.target
 
 tar -C "$work/root" -cf "$work/root.tar" .

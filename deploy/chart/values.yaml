@@ -28,6 +28,9 @@ plugins:
   serve: [cpu, memory]
   # The configuration file of numa-plugins, such as cpu: {reservedCPUs: "0-1"}.
   config: {}
+  # With config.cpu.isolation.irqs, mount the host's /run to reach irqbalance.
+  # Turn it off if no node runs that.
+  irqbalance: true
   resources:
     requests:
       cpu: 10m

@@ -1,5 +1,6 @@
 {{- if .Values.plugins.enabled }}
 {{- $program := list . "numa-plugins" }}
+{{- $hostFolders := include "resourceplugins.hostFolders" . | fromYaml }}
 # The plugins never call the API server, so this account has no role and no token.
 apiVersion: v1
 kind: ServiceAccount
@@ -41,6 +42,9 @@ spec:
           args:
             - --plugins={{ join "," .Values.plugins.serve }}
             - --config=/etc/numa-plugins/config.json
+            {{- if $hostFolders }}
+            - --host-root=/host
+            {{- end }}
           resources:
             {{- toYaml .Values.plugins.resources | nindent 12 }}
           volumeMounts:
@@ -51,6 +55,13 @@ spec:
               mountPath: /var/lib/kubelet/plugins_registry
             - name: state
               mountPath: /var/lib/kubelet/plugins/numa-plugins
+            {{- range $name, $folder := $hostFolders }}
+            - name: {{ $name }}
+              mountPath: /host{{ $folder.hostPath.path }}
+              {{- with $folder.mount }}
+              {{- toYaml . | nindent 14 }}
+              {{- end }}
+            {{- end }}
       volumes:
         - name: config
           downwardAPI:
@@ -66,4 +77,9 @@ spec:
           hostPath:
             path: {{ printf "%s/plugins/numa-plugins" .Values.kubeletRootDir | clean | quote }}
             type: DirectoryOrCreate
+        {{- range $name, $folder := $hostFolders }}
+        - name: {{ $name }}
+          hostPath:
+            {{- toYaml $folder.hostPath | nindent 12 }}
+        {{- end }}
 {{- end }}

@@ -94,7 +94,8 @@ func (h *Host) Check(ctx context.Context) error {
 
 // Start keeps the host in step with the wrapped plugin until stop is called. If ctx
 // has ended by then, stop also puts back what no other instance looks after. If it has
-// not, the program is failing and will be restarted, so the host stays where it is.
+// not, the program is failing and will be restarted, so the host stays where it is,
+// unless the next instance would find no record of how to put it back.
 func (h *Host) Start(ctx context.Context) (stop func()) {
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var tasks sync.WaitGroup
@@ -105,7 +106,7 @@ func (h *Host) Start(ctx context.Context) (stop func()) {
 				return
 			}
 			k.run(running, h.latestDemand)
-			if ctx.Err() != nil {
+			if ctx.Err() != nil || k.record.isLost() {
 				k.leave(context.WithoutCancel(ctx))
 			}
 			k.resign()

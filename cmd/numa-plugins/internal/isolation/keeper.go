@@ -137,6 +137,8 @@ func (k *keeper) resign() {
 
 // leave puts the part back, unless another instance looks after it.
 func (k *keeper) leave(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, passTimeout)
+	defer cancel()
 	k.inTurn(ctx, func(ctx context.Context) error {
 		k.resign()
 		alone, err := tryLockFile(k.membersPath, unix.LOCK_EX)
@@ -146,6 +148,10 @@ func (k *keeper) leave(ctx context.Context) {
 		defer func() { _ = alone.Close() }()
 		return k.pass(ctx, demand{})
 	})
+	if k.record.isLost() {
+		// The folder has gone from under a mount, and the locks with it.
+		k.report(k.part.meet(ctx, demand{}, k.record))
+	}
 }
 
 // clearLeftovers puts back a part that is turned off, after a crash of an instance that had it on.

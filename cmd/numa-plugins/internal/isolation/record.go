@@ -61,6 +61,12 @@ func (r *record) save() error {
 	return writeJSON(r.path, json.RawMessage(data))
 }
 
+// isLost reports whether only this instance's memory has the record.
+func (r *record) isLost() bool {
+	_, err := os.Stat(r.path)
+	return err != nil && r.holdsChanges()
+}
+
 func (r *record) holdsChanges() bool {
 	for _, c := range r.Changes {
 		if len(c.Ours) > 0 {
