@@ -58,6 +58,25 @@ var _ = Describe("resourcectl", framework.Shared, func() {
 		Eventually(ctx, watch.Log).Should(resourcectlRow(name+"/main", "cpu", "1"))
 	})
 
+	It("audits the node, and fails while a container can run on the exclusive CPU", func(ctx context.Context) {
+		shared := n.RunPod(ctx, framework.Pod("shared"))
+		Expect(resourcectl("audit")(ctx)).To(And(
+			resourcectlRow("Owner", n.Namespace+"/pinned/main", cpus, "running"),
+			resourcectlRow("Pause", n.Namespace+"/shared", cpus),
+			resourcectlRow("Process", "containerd", cpus),
+			ContainSubstring(": containers 0,")))
+
+		// The kubelet repairs it, so it is widened anew for each try.
+		dir := framework.Must(n.RunningContainer(ctx, shared, framework.Main).CgroupDir(ctx, "cpuset"))
+		Eventually(ctx, func() string {
+			output, _ := n.Run(ctx, "sh", "-c", "echo "+cpus+" >"+dir+"/cpuset.cpus; resourcectl audit; echo status $?")
+			return output
+		}).Should(And(resourcectlRow("Container", n.Namespace+"/shared/main", cpus), HaveSuffix("status 1\n")))
+
+		n.DeletePods(ctx, shared)
+		Expect(resourcectl("audit", "-o", "json")(ctx)).To(ContainSubstring(`"containers": []`))
+	})
+
 	It("checks a spare instance of a plugin, and not the one that the kubelet uses", func(ctx context.Context) {
 		Expect(failure(ctx, "check", testbed.KubeletRoot+"/plugins_registry/cpu-*.sock")).To(ContainSubstring("kubelet is using"))
 

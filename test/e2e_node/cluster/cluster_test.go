@@ -67,4 +67,5 @@ var _ = Describe("The cluster of make cluster", Label("workloads"), Ordered, Con
 
 	Describe("under systemd", func() { runtimeSpecs(&s) })
 	Describe("with controllers and a scheduler", func() { schedulingSpecs(&s) })
+	Describe("with cpu.isolation", func() { isolationSpecs(&s) })
 })

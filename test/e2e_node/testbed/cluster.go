@@ -94,6 +94,10 @@ func StartCluster(ctx context.Context, options ClusterOptions) (_ *Cluster, err 
 	if c.Light, err = c.startNode(ctx, LightNode, Namespaces); err != nil {
 		return nil, err
 	}
+	// Its kernel is the host's, which a chart with cpu.isolation must not retune. /sys is read-only already.
+	if _, err := c.Light.Run(ctx, "sh", "-c", "mount -o bind /proc/irq /proc/irq && mount -o remount,bind,ro /proc/irq"); err != nil {
+		return nil, err
+	}
 	for _, path := range imageArchives(c.output) {
 		archive, err := os.ReadFile(path)
 		if err == nil {

@@ -22,8 +22,8 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
-// patience is how long a grant waits for the host. The kubelet takes a plugin for slow after 2 s.
-const patience = time.Second
+// grantPatience is how long a grant waits for the host. The kubelet takes a plugin for slow after 2 s.
+const grantPatience = time.Second
 
 // Options says where the host is.
 type Options struct {
@@ -52,6 +52,7 @@ type Host struct {
 	demandPath string
 	keepers    []*keeper
 	logger     *slog.Logger
+	patience   time.Duration
 
 	mu sync.Mutex
 	// demand is nil until the grants have been read.
@@ -61,7 +62,7 @@ type Host struct {
 // New returns a Host that changes nothing until Start.
 func New(config Config, options Options) *Host {
 	dir := filepath.Join(options.StateDir, "isolation")
-	h := &Host{config: config, demandPath: filepath.Join(dir, "demand.json"), logger: options.Logger}
+	h := &Host{config: config, demandPath: filepath.Join(dir, "demand.json"), logger: options.Logger, patience: grantPatience}
 	add := func(key string, on bool, p part) {
 		h.keepers = append(h.keepers, newKeeper(key, on, p, dir, options.Logger))
 	}
@@ -135,7 +136,7 @@ func (h *Host) require(d demand) {
 	if previous == nil {
 		previous = &demand{}
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), h.patience)
 	defer cancel()
 	var waits sync.WaitGroup
 	for _, k := range h.keepers {

@@ -81,7 +81,7 @@ func (k *keeper) await(ctx context.Context, done <-chan struct{}) {
 	case <-done:
 	case <-ctx.Done():
 		k.overdue = done
-		k.logger.Warn("The host is slow to leave exclusive CPUs; their owner may start first", "waited", patience)
+		k.logger.Warn("The host is slow to leave exclusive CPUs; their owner may start first")
 	}
 }
 
