@@ -3,16 +3,19 @@ package enforcer
 import (
 	"context"
 	"fmt"
+	"time"
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
 // AwaitCPUs waits for other containers to leave the exclusive CPUs of one that is to be created. It returns those that have not.
 func (e *Enforcer) AwaitCPUs(ctx context.Context, key Key, rule exclusive.Rule) fence.Crowd {
+	defer func(began time.Time) { metrics.HandoverDuration.Observe(time.Since(began).Seconds()) }(time.Now())
 	return e.fence.Await(ctx, key, rule)
 }
 
