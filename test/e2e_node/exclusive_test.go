@@ -43,7 +43,7 @@ func watchful(pod *v1.Pod) *v1.Pod {
 	pod.Spec.HostPID = true
 	command := pod.Spec.Containers[0].Command
 	// An idle container's processes have that number in their command lines, and this one's the name of its file too.
-	command[2] = `grep -ls 2147483647 /proc/[0-9]*/cmdline | xargs -r grep -Ls neighbours | sed s/cmdline/status/ | xargs -r grep -hs Cpus_allowed_list >/neighbours; ` + command[2]
+	command[2] = `grep -ls '214748364[7]' /proc/[0-9]*/cmdline | xargs -r grep -Ls neighbours | sed s/cmdline/status/ | xargs -r grep -hs Cpus_allowed_list >/neighbours; ` + command[2]
 	return pod
 }
 
