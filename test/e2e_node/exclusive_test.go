@@ -42,8 +42,9 @@ func ownerPod(name string, resources ...string) *v1.Pod {
 func watchful(pod *v1.Pod) *v1.Pod {
 	pod.Spec.HostPID = true
 	command := pod.Spec.Containers[0].Command
-	// An idle container's processes have that number in their command lines, and this one's the name of its file too.
-	command[2] = `grep -ls '214748364[7]' /proc/[0-9]*/cmdline | xargs -r grep -Ls neighbours | sed s/cmdline/status/ | xargs -r grep -hs Cpus_allowed_list >/neighbours; ` + command[2]
+	// An idle container's processes have that number in their command lines, and only this one's have the file's name.
+	command[2] = `idle=$(grep -ls '214748364[7]' /proc/[0-9]*/cmdline); others=$(grep -Ls neighbours $idle); ` +
+		`grep -hs Cpus_allowed_list ${others//cmdline/status} >/neighbours; ` + command[2]
 	return pod
 }
 
