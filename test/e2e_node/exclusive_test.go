@@ -42,9 +42,9 @@ func ownerPod(name string, resources ...string) *v1.Pod {
 func watchful(pod *v1.Pod) *v1.Pod {
 	pod.Spec.HostPID = true
 	command := pod.Spec.Containers[0].Command
-	// An idle container's processes have that number in their command lines, and only this one's have the file's name.
-	command[2] = `idle=$(grep -ls '214748364[7]' /proc/[0-9]*/cmdline); others=$(grep -Ls neighbours $idle); ` +
-		`grep -hs Cpus_allowed_list ${others//cmdline/status} >/neighbours; ` + command[2]
+	// Every idle container's shell sets a trap, and only this one's names the file.
+	command[2] = `idle=$(grep -ls 'tra[p] ' /proc/[0-9]*/cmdline); others=$(grep -Ls neighbours $idle); ` +
+		`grep -Hs Cpus_allowed_list ${others//cmdline/status} >/neighbours; ` + command[2]
 	return pod
 }
 
@@ -55,7 +55,7 @@ func expectAloneAtBirth(ctx context.Context, n *framework.Node, pod *v1.Pod, nei
 	lines := slices.Collect(strings.Lines(framework.Must(mainOf(ctx, n, pod).ReadFile(ctx, "/neighbours"))))
 	Expect(len(lines)).To(BeNumerically(">=", neighbours))
 	for _, line := range lines {
-		Expect(cpusetOf(strings.Fields(line)[1]).Intersection(own).List()).To(BeEmpty(), "a neighbour could run on %s", own)
+		Expect(cpusetOf(strings.Fields(line)[1]).Intersection(own).List()).To(BeEmpty(), "a neighbour could run on %s:\n%s", own, lines)
 	}
 }
 
