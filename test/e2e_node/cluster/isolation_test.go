@@ -95,6 +95,7 @@ func isolationSpecs(s *site) {
 		Expect(s.worker.Birth(ctx, pod, framework.Main).CPUs).To(Equal("8-15"))
 		return pod
 	}
+	const hostAtBirth = "00ff\n00ff\n20"
 	isolated := And(
 		HaveKeyWithValue(defaultIRQMask, "00ff"), HaveKeyWithValue(workqueueMask, "00ff"),
 		HaveKeyWithValue(systemCPUs, "0-7"), HaveKeyWithValue(userCPUs, "0-7"),
@@ -138,7 +139,7 @@ func isolationSpecs(s *site) {
 		before[device] = "9"
 
 		owner := runOwner(ctx)
-		Expect(s.mainOf(ctx, owner).ReadFile(ctx, "/tmp/host")).To(Equal("00ff\n00ff\n20"))
+		Eventually(ctx, func() (string, error) { return s.mainOf(ctx, owner).ReadFile(ctx, "/tmp/host") }).Should(Equal(hostAtBirth))
 		s.onWorker(ctx, "systemctl daemon-reload")
 		Expect(s.hostSettings(ctx)).To(And(isolated, HaveKeyWithValue(device, "0-7")))
 
@@ -156,6 +157,17 @@ func isolationSpecs(s *site) {
 		s.worker.DeletePods(ctx, owner)
 		Eventually(ctx, s.hostSettings).Should(Equal(before))
 		Expect(irqsReported(ctx)).To(ConsistOf(unmoved))
+	})
+
+	It("has audit fail for a container that systemd puts on an exclusive CPU", func(ctx context.Context) {
+		shared := framework.Pod("shared")
+		shared.Spec.RuntimeClassName = new(testbed.CurrentRunc)
+		scope := "cri-containerd-" + s.mainOf(ctx, s.worker.RunPod(ctx, shared)).ID + ".scope"
+		runOwner(ctx)
+		// The kubelet repairs it, so it is widened anew for each try.
+		Eventually(ctx, func() string {
+			return s.onWorker(ctx, "systemctl set-property --runtime "+scope+" AllowedCPUs=0-9; resourcectl audit || echo status $?")
+		}).Should(And(MatchRegexp(`(?m)^Container +default/shared/main +8-9 `), HaveSuffix("status 1\n")))
 	})
 
 	It("refuses a pod whose latency limit has no unit", func(ctx context.Context) {
@@ -196,6 +208,17 @@ func isolationSpecs(s *site) {
 
 		s.worker.DeletePods(ctx, owner)
 		Eventually(ctx, s.hostSettings).Should(Equal(before))
+	})
+
+	It("has the host leave again before the owner starts after a reboot", Label("reboot"), func(ctx context.Context) {
+		owner := runOwner(ctx)
+		first := s.mainOf(ctx, owner).ID
+		s.follow(ctx, "vendors.md", "Rebooting")
+		again := s.mainOf(ctx, owner)
+		Expect(again.ID).NotTo(Equal(first))
+		Eventually(ctx, func() (string, error) { return again.ReadFile(ctx, "/tmp/host") }).Should(Equal(hostAtBirth))
+		s.onWorker(ctx, "systemctl start user.slice")
+		Eventually(ctx, s.hostSettings).Should(isolated)
 	})
 
 	It("puts the host back under a running pod when it is turned off, and when the chart is uninstalled", func(ctx context.Context) {

@@ -3,6 +3,7 @@ package isolation
 import (
 	"encoding/json"
 	"maps"
+	"time"
 
 	"k8s.io/utils/cpuset"
 )
@@ -26,6 +27,31 @@ func (d demand) exceeds(other demand) bool {
 		}
 	}
 	return !d.exclusive.IsSubsetOf(other.exclusive)
+}
+
+func (d demand) without(cpus cpuset.CPUSet) demand {
+	rest := demand{d.exclusive.Difference(cpus), maps.Clone(d.latencies)}
+	maps.DeleteFunc(rest.latencies, func(cpu int, _ Latency) bool { return cpus.Contains(cpu) })
+	return rest
+}
+
+// demands is the file that instances share.
+type demands struct {
+	Granted demand `json:"granted"`
+	// Lost is what an earlier instance knew of and no grant accounts for, as after a loss
+	// of state. It stands for a while, in which the kubelet asks for its owners again.
+	Lost      demand    `json:"lost"`
+	LostUntil time.Time `json:"lostUntil"`
+}
+
+func (all demands) current() demand {
+	if time.Now().After(all.LostUntil) {
+		return all.Granted
+	}
+	d := demand{all.Granted.exclusive.Union(all.Lost.exclusive), map[int]Latency{}}
+	maps.Copy(d.latencies, all.Lost.latencies)
+	maps.Copy(d.latencies, all.Granted.latencies)
+	return d
 }
 
 type storedDemand struct {

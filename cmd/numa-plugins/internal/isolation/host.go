@@ -25,6 +25,9 @@ import (
 // grantPatience is how long a grant waits for the host. The kubelet takes a plugin for slow after 2 s.
 const grantPatience = time.Second
 
+// lostGrantGrace is how long the host stays off CPUs whose grants have been lost.
+const lostGrantGrace = time.Minute
+
 // Options says where the host is.
 type Options struct {
 	// Root is the folder that holds the host's proc, sys and run.
@@ -48,21 +51,22 @@ type failures map[string]error
 
 // Host is the machine's own work: its interrupts, services and work queues.
 type Host struct {
-	config     Config
-	demandPath string
-	keepers    []*keeper
-	logger     *slog.Logger
-	patience   time.Duration
+	config              Config
+	demandPath          string
+	keepers             []*keeper
+	logger              *slog.Logger
+	patience, lostGrace time.Duration
 
 	mu sync.Mutex
-	// demand is nil until the grants have been read.
-	demand *demand
+	// loaded is set once the grants have been read.
+	loaded  bool
+	demands demands
 }
 
 // New returns a Host that changes nothing until Start.
 func New(config Config, options Options) *Host {
 	dir := filepath.Join(options.StateDir, "isolation")
-	h := &Host{config: config, demandPath: filepath.Join(dir, "demand.json"), logger: options.Logger, patience: grantPatience}
+	h := &Host{config: config, demandPath: filepath.Join(dir, "demand.json"), logger: options.Logger, patience: grantPatience, lostGrace: lostGrantGrace}
 	add := func(key string, on bool, p part) {
 		h.keepers = append(h.keepers, newKeeper(key, on, p, dir, options.Logger))
 	}
@@ -123,18 +127,20 @@ func (h *Host) Start(ctx context.Context) (stop func()) {
 // runs under the SDK's lock, which orders the writes of instances that overlap.
 func (h *Host) require(d demand) {
 	h.mu.Lock()
-	previous := h.demand
-	h.demand = &d
+	first, previous := !h.loaded, h.demands.Granted
+	var earlier demands
+	if first && readJSON(h.demandPath, &earlier) == nil {
+		h.demands.Lost, h.demands.LostUntil = earlier.current(), time.Now().Add(h.lostGrace)
+	}
+	h.loaded, h.demands.Granted, h.demands.Lost = true, d, h.demands.Lost.without(d.exclusive)
+	all := h.demands
 	h.mu.Unlock()
-	if previous != nil && d.equal(*previous) {
+	if !first && d.equal(previous) {
 		return
 	}
-	if err := writeJSON(h.demandPath, d); err != nil {
+	if err := writeJSON(h.demandPath, all); err != nil {
 		// With no file, each instance goes by what it has seen itself.
 		h.logger.Error("Failed to share the exclusive CPUs with other instances", "err", errors.Join(err, os.RemoveAll(h.demandPath)))
-	}
-	if previous == nil {
-		previous = &demand{}
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), h.patience)
 	defer cancel()
@@ -143,7 +149,7 @@ func (h *Host) require(d demand) {
 		if !k.on {
 			continue
 		}
-		if done := k.request(); d.exceeds(*previous) {
+		if done := k.request(); d.exceeds(previous) {
 			waits.Go(func() { k.await(ctx, done) })
 		}
 	}
@@ -152,11 +158,11 @@ func (h *Host) require(d demand) {
 
 // latestDemand prefers the file, which another instance may have just written.
 func (h *Host) latestDemand() demand {
-	var shared demand
+	var shared demands
 	if readJSON(h.demandPath, &shared) == nil {
-		return shared
+		return shared.current()
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return *h.demand
+	return h.demands.current()
 }

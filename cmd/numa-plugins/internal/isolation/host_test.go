@@ -101,9 +101,9 @@ func TestARollingUpdateDoesNotLetTheHostBackOn(t *testing.T) {
 
 func TestTheNextInstancePutsBackAfterACrash(t *testing.T) {
 	for name, next := range map[string]func(*fakeHost){
-		"the grant has gone": func(f *fakeHost) { f.start(everything).exclusive("") },
-		"it is uninstalled":  func(f *fakeHost) { f.start(everything).exclusive("1,10", 20).terminate() },
-		"it is turned off":   func(f *fakeHost) { f.start(Config{}) },
+		"the pod has gone":  func(f *fakeHost) { f.start(everything).exclusive("1,10", 20).exclusive("") },
+		"it is uninstalled": func(f *fakeHost) { f.start(everything).exclusive("1,10", 20).terminate() },
+		"it is turned off":  func(f *fakeHost) { f.start(Config{}) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFakeHost(t)
@@ -114,6 +114,23 @@ func TestTheNextInstancePutsBackAfterACrash(t *testing.T) {
 			require.Eventually(t, func() bool { return maps.Equal(before, f.snapshot()) }, time.Minute, time.Millisecond)
 		})
 	}
+}
+
+func TestLostGrantsKeepTheHostOffForAWhile(t *testing.T) {
+	f := newFakeHost(t)
+	before := f.snapshot()
+	f.start(everything).exclusive("1-2", 20).crash()
+	i := f.start(everything).exclusive("")
+	f.expect(map[string]string{irqMask(1): "fff9", latencyFile(1): "20"})
+	// One owner is accounted for, and then ends.
+	i.exclusive("1", 20).exclusive("")
+	f.expect(map[string]string{irqMask(1): "fffb", latencyFile(1): "0", latencyFile(2): "20"})
+	i.crash()
+
+	i = f.start(everything)
+	i.lostGrace = 0
+	i.exclusive("")
+	require.Equal(t, before, f.snapshot())
 }
 
 func TestARecordFromBeforeARebootIsIgnored(t *testing.T) {

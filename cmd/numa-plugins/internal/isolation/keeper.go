@@ -187,10 +187,11 @@ func (k *keeper) pass(ctx context.Context, d demand) error {
 func (k *keeper) report(failed failures) {
 	names := map[string][]string{}
 	for name, err := range failed {
-		if k.reported.Has(name) || errors.Is(err, context.Canceled) {
+		failure := name + ": " + err.Error()
+		if k.reported.Has(failure) || errors.Is(err, context.Canceled) {
 			continue
 		}
-		k.reported.Insert(name)
+		k.reported.Insert(failure)
 		if pathErr, ok := errors.AsType[*fs.PathError](err); ok && pathErr.Op == "write" {
 			err = pathErr.Err
 		}
