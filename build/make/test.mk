@@ -68,4 +68,4 @@ soak-node: node-specs ## Churn pods on a real node while killing its parts (SOAK
 
 .PHONY: bench
 bench: node-specs testbed-unpatched ## Measure our kubelet beside the unpatched one (BENCH_FLAGS=-bench-pods=110)
-	$(GINKGO) --timeout=24h --label-filter=bench $(NODE_SPECS) -- $(BENCH_FLAGS)
+	$(GINKGO) --timeout=24h --focus="$$FOCUS" --label-filter=bench $(NODE_SPECS) -- $(BENCH_FLAGS)

@@ -124,6 +124,23 @@ func since138GuestSpecs(node **framework.Node) {
 		Entry("for least-allocated", "least-allocated", "1", uint64(0)),
 	)
 
+	It("the static CPU manager's resize goes through beside the plugins", func(ctx context.Context) {
+		// The kubelet does not start with another policy's state.
+		switchPolicy := func(ctx context.Context, settings ...kubeletConfig) {
+			Expect(n.KillKubelet(ctx)).To(Succeed())
+			framework.Must(n.Run(ctx, "rm", testbed.KubeletRoot+"/cpu_manager_state"))
+			n.Kubelet.Config = guestConfig(settings...)
+			Expect(n.StartKubelet(ctx)).To(Succeed())
+		}
+		switchPolicy(ctx, staticCPUManager, kubeletConfig{"featureGates": map[string]bool{testbed.FeatureGate: true, "InPlacePodVerticalScalingExclusiveCPUs": true}})
+		DeferCleanup(func(ctx context.Context) { switchPolicy(ctx) })
+		pod := n.RunPod(ctx, framework.Pod("static", "cpu=1", "memory=64Mi"))
+		n.Resize(ctx, pod, "cpu=2", "memory=96Mi")
+		Eventually(ctx, n.CPUs(pod, framework.Main)).Should(WithTransform(func(cpus string) int { return cpusetOf(cpus).Size() }, Equal(2)))
+		Eventually(ctx, listed(n, "memory")).Should(HaveKeyWithValue("static/main", float64(96<<20)))
+		n.DeleteAllPods(ctx)
+	})
+
 	It("a plugin's swap limit replaces the pod's own", func(ctx context.Context) {
 		framework.Must(n.Run(ctx, "sh", "-c", "dd if=/dev/zero of=/swap bs=1M count=64 && mkswap /swap && swapon /swap"))
 		DeferCleanup(func(ctx context.Context) { framework.Must(n.Run(ctx, "swapoff", "/swap")) })
