@@ -8,7 +8,7 @@ mapfile -t packages < <(changes --name-only upstream HEAD -- '*.go' ':!test' | x
 	sed -e 's#^staging/src/##;t' -e 's#^#./#')
 skip=
 if [[ ! -f /sys/fs/cgroup/cgroup.controllers ]]; then
-	# It panics there, with or without the series, and takes its package's other tests along.
+	# It panics there, and takes its package's other tests along.
 	skip='^TestCgroupCommonToResources$'
 	echo "Leaving out upstream's $skip, which 1.38 added and which needs a host with cgroup v2"
 fi

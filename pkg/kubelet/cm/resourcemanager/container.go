@@ -53,7 +53,7 @@ func (m *Manager) ensureAdmitted(spec *v1.Pod) error {
 
 func (m *Manager) entriesOf(p *record.Pod, container string) (entries []state.Entry) {
 	for _, pl := range m.store.Plugins() {
-		if g := p.Grant(record.Slot{Container: container, Resource: pl.Name}); g.Usable() {
+		if g := p.Grant(record.Slot{Container: container, Resource: pl.Name}).InForce(); g.Usable() {
 			for _, name := range sortedKeys(g.Entries) {
 				entries = append(entries, g.Entries[name])
 			}
@@ -65,6 +65,8 @@ func (m *Manager) entriesOf(p *record.Pod, container string) (entries []state.En
 // PreCreate puts the plugins' cgroup values in a container's configuration, once
 // other containers have left its exclusive CPUs.
 func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeapi.LinuxContainerResources) error {
+	// The runtime may refuse a CPU that has gone offline since a plugin last spoke.
+	m.machine.Refresh()
 	m.mon.Lock()
 	defer m.mon.Unlock()
 	p, rule, err := m.awaitCPUs(spec.UID, container)
@@ -77,7 +79,7 @@ func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeap
 	values := m.store.Values(p, container, (*record.Grant).Usable)
 	values[pluginapi.PropertyCpusetCpus] = rule.Birth()
 	values.ApplyTo(resources)
-	m.enforcer.Creating(enforcer.Key{Pod: spec.UID, Container: container}, values[pluginapi.PropertyCpusetCpus])
+	m.enforcer.Creating(enforcer.Key{Pod: spec.UID, Container: container}, rule.Birth(), resources)
 	if values[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
 		// The pod's cgroup is older than a grant that the pod had to wait for.
 		m.mon.Unlocked(func() { err = m.kubelet.SyncPodQuota(spec) })
@@ -119,7 +121,7 @@ func (m *Manager) PreStart(spec *v1.Pod, container, containerID string) error {
 	m.enforcer.Created(enforcer.Key{Pod: spec.UID, Container: container}, containerID)
 	for _, pl := range m.store.Plugins() {
 		e := pl.Endpoint()
-		if e == nil || !pl.Options.PreStart || !p.Grant(record.Slot{Container: container, Resource: pl.Name}).Usable() {
+		if e == nil || !pl.Options.PreStart || !p.Grant(record.Slot{Container: container, Resource: pl.Name}).InForce().Usable() {
 			continue
 		}
 		optional := m.store.Facts(p, pl.Name).Treatment.Optional()
@@ -135,7 +137,11 @@ func (m *Manager) PreStart(spec *v1.Pod, container, containerID string) error {
 			return err
 		}
 	}
-	m.mon.Unlocked(func() { err = m.enforcer.Starting(m.mon.Context(), containerID) })
+	var crowd fence.Crowd
+	m.mon.Unlocked(func() { crowd, err = m.enforcer.Starting(m.mon.Context(), containerID) })
+	if crowd.Rival {
+		return errors.New(m.describe(crowd))
+	}
 	return err
 }
 

@@ -43,7 +43,7 @@ func (m *Manager) assignMissingDevices(p *record.Pod, container string) error {
 			continue
 		}
 		var chosen map[string][]string
-		if g := p.Grant(record.SlotOf(need)); g.Usable() {
+		if g := p.Grant(record.SlotOf(need)).InForce(); g.Usable() {
 			chosen = g.Devices
 		}
 		for resource, count := range need.Devices {

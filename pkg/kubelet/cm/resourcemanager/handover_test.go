@@ -191,40 +191,6 @@ func TestATrespasserIsMovedBackAndReported(t *testing.T) {
 	})
 }
 
-func critical(spec *v1.Pod) *v1.Pod {
-	spec.Spec.PriorityClassName = "system-node-critical"
-	return spec
-}
-
-func TestAContainerWithNoGrantStaysOffExclusiveCPUs(t *testing.T) {
-	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
-		n.run(newPod("owner", "cpu=2"))
-		n.kill(n.liveInstances()[0])
-		n.restartKubelet()
-		n.run(critical(newPod("critical", "cpu=100m")))
-		assertAlone(t, n, "owner", n.cpus("owner"))
-		assert.Equal(t, n.kernelCPUs("critical"), n.runtime.latest("critical", mainContainer).birth.CpusetCpus)
-		assert.Equal(t, 6, n.runsOn()["critical/main"].Size())
-
-		// Only the plugin can widen its defaults.
-		n.remove("owner")
-		assert.Equal(t, map[bool]string{true: "0,3-7", false: "0-7"}[cpus.states], n.kernelCPUs("critical"))
-	})
-}
-
-func TestACriticalPodIsBornOnTheCPUsThatItPreempts(t *testing.T) {
-	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
-		n.run(newPod("low", "cpu=4"))
-		cpus.on(endpoint.MethodRemovePod, delay(time.Second))
-		// The handler that preempts comes after the manager's.
-		spec := critical(newPod("critical", "cpu=4"))
-		n.preempt = func() { n.remove("low") }
-		require.Nil(t, n.add(spec))
-		n.wait(2 * time.Second)
-		assert.Equal(t, "4-7", n.runtime.latest("critical", mainContainer).birth.CpusetCpus)
-	})
-}
-
 func TestAPluginMayMeanPresumedCPUsToBeShared(t *testing.T) {
 	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
 		cpus.change(func() {
@@ -250,5 +216,53 @@ func TestAnEphemeralContainerSharesTheMainOnesExclusiveCPUs(t *testing.T) {
 			assert.Equal(t, "1-2", container.ExclusiveCpus, container.Name)
 		}
 		assert.Len(t, n.m.Status().Pods[0].Containers, 2)
+	})
+}
+
+func TestAFinishedInitContainerOwnsNothing(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		spec := newPod("job", "cpu=0")
+		spec.Spec.InitContainers = []v1.Container{newContainer("init", "cpu=3")}
+		n.run(spec)
+		cpus.change(func() { delete(cpus.held, endpoint.Key{Pod: "job", Container: "init"}) })
+		n.wait(10 * time.Minute)
+		assert.Equal(t, "0-7", n.kernelCPUs("shared"))
+	})
+}
+
+func TestOnlyOneOfTwoOwnersOfACPUStarts(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.onCreate = func(spec *v1.Pod) {
+			if spec.Name == "first" {
+				time.Sleep(50 * time.Second)
+			}
+		}
+		require.Nil(t, n.add(newPod("first", "cpu=1")))
+		cpus.change(func() {
+			cpus.edit = func(a *pluginapi.ResourceAllocation) {
+				info := a.ResourceAllocation[cpu]
+				for key := range info.Annotations {
+					info.AllocationResult, info.Annotations[key] = "1", "1"
+				}
+			}
+		})
+		require.Nil(t, n.add(newPod("second", "cpu=1")))
+		n.wait(10 * time.Minute)
+		assertAlone(t, n, "second", "1")
+	})
+}
+
+func TestOwnersThatTradePlacesDoNotWaitForEachOther(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("a", "cpu=1"))
+		n.run(newPod("b", "cpu=1"))
+		cpus.change(func() {
+			a, b := endpoint.Key{Pod: "a", Container: mainContainer}, endpoint.Key{Pod: "b", Container: mainContainer}
+			cpus.held[a], cpus.held[b] = cpus.held[b], cpus.held[a]
+		})
+		n.wait(time.Second)
+		assert.Equal(t, []string{"2", "1"}, []string{n.kernelCPUs("a"), n.kernelCPUs("b")})
+		assert.Equal(t, []string{"2", "1"}, []string{n.cpus("a"), n.cpus("b")})
 	})
 }

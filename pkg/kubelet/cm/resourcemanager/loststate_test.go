@@ -133,3 +133,72 @@ func TestAPluginThatInsistsOnAnotherQuantityIsBelieved(t *testing.T) {
 		assert.LessOrEqual(t, len(cpus.callsTo(endpoint.MethodAllocate)), 2)
 	})
 }
+
+func TestAPodThatIsNotAdmittedYetKeepsItsCPUs(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(guaranteed(newPod("owner", "cpu=2")))
+		n.killKubelet()
+		require.NoError(t, os.Remove(filepath.Join(n.config.Dir, state.FileName)))
+		n.with(func() { n.apiServerAway = true })
+		n.startKubelet()
+		n.wait(time.Second)
+		assert.Equal(t, "1-2", n.kernelCPUs("owner"))
+	})
+}
+
+func TestANeighbourThatItsPluginHasLostIsMovedToo(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		refuseAllocate(cpus, "shared")
+		cpus.forget()
+		n.wait(time.Minute)
+		n.run(newPod("owner", "cpu=2"))
+		n.wait(10 * time.Minute)
+		assertAlone(t, n, "owner", n.cpus("owner"))
+	})
+}
+
+func TestADedicatedPodThatRunsUnpinnedOwnsNothing(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("owner", "cpu=2"))
+		refuseAllocate(cpus, "dedicated")
+		spec := critical(newPod("dedicated", "cpu=1"))
+		spec.Annotations[pluginapi.AnnotationQoSLevel] = pluginapi.QoSLevelDedicated
+		n.run(spec)
+		n.restartKubelet()
+		n.wait(time.Minute)
+		require.Nil(t, n.add(newPod("next", "cpu=1")))
+		n.wait(10 * time.Minute)
+		assert.NotEqual(t, notRunning, n.cpus("next"), n.eventsOf("next", notify.Crowded))
+	})
+}
+
+func TestAContainerThatWaitsToGrowStillMakesWay(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("grower", "cpu=0"))
+		n.run(newPod("lost", "cpu=2"))
+		refuseAllocate(cpus, "lost")
+		cpus.forget()
+		n.wait(time.Minute)
+		require.NoError(t, n.resize("grower", 2))
+		n.wait(time.Minute)
+		require.Nil(t, n.add(newPod("owner", "cpu=1")))
+		n.wait(10 * time.Minute)
+		assertAlone(t, n, "owner", n.cpus("owner"))
+	})
+}
+
+func TestADeletedPodThatStillRunsStopsNoGrowth(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		refuseAllocate(cpus, "orphan")
+		n.run(critical(newPod("orphan")))
+		n.run(newPod("owner", "cpu=1"))
+		n.forceDelete("orphan")
+		n.restartKubelet()
+		n.wait(time.Minute)
+		require.NoError(t, n.resize("owner", 3))
+		n.wait(10 * time.Minute)
+		assert.Equal(t, "1-3", n.kernelCPUs("owner"), n.eventsOf("owner", notify.Crowded))
+	})
+}

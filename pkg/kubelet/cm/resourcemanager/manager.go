@@ -37,6 +37,7 @@ type Manager struct {
 	logger    klog.Logger
 	endpoints *endpoint.Store
 	recovery  *state.Recovery
+	machine   *machine.Follower
 
 	// mon guards the parts from here to capacity.
 	mon        *monitor.Monitor
@@ -67,14 +68,14 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 	metrics.Register()
 	file, stored, recovery := state.Open(config.Dir)
 	m := &Manager{config: config, logger: klog.LoggerWithName(logger, "ResourceManager"), recovery: recovery, capacity: newNodeCapacity(), started: make(chan struct{})}
-	hardware := machine.Follow(machine.Machine{CPUs: config.CPUs, Nodes: config.NUMANodes, CPUNodes: config.CPUNodes}, config.System, func(cpus cpuset.CPUSet) bool {
+	m.machine = machine.Follow(machine.Machine{CPUs: config.CPUs, Nodes: config.NUMANodes, CPUNodes: config.CPUNodes}, config.System, func(cpus cpuset.CPUSet) bool {
 		err := config.AllowCPUs(cpus)
 		if err != nil {
 			m.logger.Error(err, "Resource plugins cannot give the CPUs that have come online until the kubelet restarts", "cpus", cpus)
 		}
 		return err == nil
 	})
-	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: hardware}, dial, m.endpointsChanged)
+	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: m.machine}, dial, m.endpointsChanged)
 	m.mon = monitor.New(func() { m.queue.Dispatch() })
 	m.notifier = notify.New(m.logger, config.Recorder, config.Node)
 	m.checkpoint = checkpointer.New(m.mon, checkpointer.Hooks{
@@ -84,7 +85,7 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 		Recovered: func() { m.queue.RetryNow(); m.mon.Progress() },
 	})
 	topology := align.Topology{
-		Nodes: config.NUMANodes, Machine: hardware, Scored: config.ScoreHints,
+		Nodes: config.NUMANodes, Machine: m.machine, Scored: config.ScoreHints,
 		Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge,
 	}
 	m.store = store.New(
@@ -164,6 +165,7 @@ func (m *Manager) housekeeping(ctx context.Context) {
 		m.sweeper.ReleaseDeleted(ctx)
 		m.sweeper.VacateDeparted(ctx)
 		if round%auditEvery == 0 {
+			m.machine.Refresh()
 			m.enforcer.Audit()
 		}
 	}

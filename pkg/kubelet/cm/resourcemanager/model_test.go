@@ -18,6 +18,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -114,8 +115,7 @@ func (m *model) check(t *rapid.T) {
 	m.checkPromise(t)
 }
 
-// checkPromise finds no container on the CPUs of a pod that was never without its grant. Such a
-// pod may itself be moved there, after its time is up, if the plugin makes two of them trade places.
+// checkPromise finds no container on the CPUs of another pod's container that started with its grant.
 func (m *model) checkPromise(t *rapid.T) {
 	owners, running := map[string]bool{}, m.runsOn()
 	m.runtime.with(func() {
@@ -126,7 +126,7 @@ func (m *model) checkPromise(t *rapid.T) {
 	var events string
 	m.with(func() { events = strings.Join(m.events, "\n") })
 	// Without CPU 0 set aside, the others may have nowhere to go.
-	if !m.plugins[0].states || strings.Contains(events, "could not be moved") {
+	if !m.plugins[0].states {
 		return
 	}
 	for owner, own := range running {
@@ -303,8 +303,12 @@ func (m *model) checkAllocation(t *rapid.T, spec *v1.Pod, container string, allo
 	}
 	require.Equal(t, held.String(), allocation.Cgroup[pluginapi.PropertyCpusetCpus])
 	require.Equal(t, held.String(), stored.Pods[spec.UID].Containers[container].Grants[cpu].Entries[cpu].Value)
+	// A plugin that has forgotten a pod, and has no room for it now, has given away CPUs that stay that pod's.
+	if len(m.eventsOf(spec.UID, notify.Crowded)) > 0 && strings.Contains(fmt.Sprint(m.m.Status()), "waiting_for") {
+		return
+	}
 	if c := m.runtime.latest(spec.UID, container); c != nil && c.state == runtimeapi.ContainerState_CONTAINER_RUNNING {
-		require.Equal(t, held.String(), c.resources.CpusetCpus, "%s/%s", spec.UID, container)
+		require.Equal(t, held.String(), c.resources.CpusetCpus, "%s/%s: %v\n%s", spec.UID, container, m.runsOn(), strings.Join(m.events, "\n"))
 		require.Equal(t, held, m.runsOn()[string(spec.UID)+"/"+container])
 	}
 }

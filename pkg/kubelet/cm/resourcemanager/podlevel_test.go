@@ -48,3 +48,21 @@ func TestAPluginHearsOfLimitsAndTheirChanges(t *testing.T) {
 		assert.Equal(t, []string{"1", "1true"}, resizeCalls(cpus))
 	})
 }
+
+func TestAPodOnASharedPoolKeepsItsQuotaHoweverSmallThePool(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		cpus.change(func() {
+			cpus.edit = func(a *pluginapi.ResourceAllocation) {
+				if a.ResourceAllocation[cpu].AllocatedQuantity > 0 {
+					a.ResourceAllocation["quota"] = &pluginapi.ResourceAllocationInfo{OciPropertyName: pluginapi.PropertyCPUQuota, AllocationResult: "-1"}
+				}
+			}
+		})
+		n.run(newPod("big", "cpu=4"))
+		spec := newPod("limited", "cpu=2")
+		spec.Spec.Containers = append(spec.Spec.Containers, newContainer("side"))
+		spec.Spec.Resources = &v1.ResourceRequirements{Limits: newContainer("", "cpu=4").Resources.Requests}
+		n.run(spec)
+		n.with(func() { assert.False(t, n.quotaLifted["limited"]) })
+	})
+}

@@ -307,3 +307,23 @@ func TestWhatAResizeGivesUpIsKeptUntilTheKubeletTakesIt(t *testing.T) {
 		assert.Equal(t, []string{"1-3", "1-3", notRunning}, []string{held.String(), n.kernelCPUs("a"), n.cpus("next")})
 	})
 }
+
+func TestAContainerRestartsWithItsEntriesWhileAResizeIsOffered(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		cpus.change(func() {
+			cpus.edit = func(a *pluginapi.ResourceAllocation) { a.ResourceAllocation[cpu].Envs = map[string]string{"A": "b"} }
+		})
+		n.run(newPod("owner", "cpu=2"))
+		first := n.runtime.latest("owner", mainContainer)
+		require.Len(t, first.entries, 1)
+		cpus.on(endpoint.MethodAllocate, delay(3*time.Second))
+		require.Error(t, n.resize("owner", 1))
+		n.admitting <- struct{}{}
+		n.wait(2 * time.Second)
+		n.crash("owner")
+		second := n.runtime.latest("owner", mainContainer)
+		<-n.admitting
+		require.NotEqual(t, first.id, second.id)
+		assert.Len(t, second.entries, 1)
+	})
+}

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 
@@ -40,10 +41,18 @@ func (c *Container) list(file string) (limit cpuset.CPUSet, err error) {
 
 // SetCPUs moves the container's processes at once, behind the runtime's back.
 func (c *Container) SetCPUs(cpus cpuset.CPUSet) error {
-	for _, path := range c.paths {
-		if err := os.WriteFile(filepath.Join(c.mounts["cpuset"], path, cpusFile), []byte(cpus.String()), 0); err != nil {
-			return err
-		}
+	outer := c.paths[0]
+	if len(c.paths) == 1 {
+		return c.writeCPUs(outer, cpus)
 	}
-	return nil
+	// On cgroup v1, the inner cgroup's CPUs must be among the outer one's at every step.
+	now, err := c.CPUs()
+	if err != nil {
+		return err
+	}
+	return errors.Join(c.writeCPUs(outer, now.Union(cpus)), c.writeCPUs(c.paths[1], cpus), c.writeCPUs(outer, cpus))
+}
+
+func (c *Container) writeCPUs(path string, cpus cpuset.CPUSet) error {
+	return os.WriteFile(filepath.Join(c.mounts["cpuset"], path, cpusFile), []byte(cpus.String()), 0)
 }

@@ -63,6 +63,7 @@ type Hooks struct {
 type container struct {
 	id     string
 	fenced *fence.Container
+	born   cgroup.Values
 	// predates means that an earlier kubelet may have ended between the kernel and the runtime.
 	predates bool
 
@@ -96,8 +97,8 @@ type Enforcer struct {
 	mu         sync.Mutex
 	containers map[types.UID]map[string]*container
 	keys       map[string]Key
-	// births holds the CPUs of the containers that are being created.
-	births map[Key]string
+	// births holds the containers that are being created.
+	births map[Key]birth
 	// corrected holds the unit properties that have been reported.
 	corrected sets.Set[string]
 }
@@ -113,7 +114,7 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](retryDelay, maxRetryDelay)),
 		containers: map[types.UID]map[string]*container{},
 		keys:       map[string]Key{},
-		births:     map[Key]string{},
+		births:     map[Key]birth{},
 	}
 	e.fence = fence.New(fence.Hooks{Rule: hooks.CPURule, Find: e.cgroupOf, Tell: e.tell, Crowded: hooks.Crowded})
 	return e
@@ -254,7 +255,7 @@ func (e *Enforcer) Forget(pod types.UID) {
 		e.drop(c)
 	}
 	delete(e.containers, pod)
-	maps.DeleteFunc(e.births, func(key Key, _ string) bool { return key.Pod == pod })
+	maps.DeleteFunc(e.births, func(key Key, _ birth) bool { return key.Pod == pod })
 }
 
 func (e *Enforcer) untrack(id string) {

@@ -7,6 +7,7 @@ import (
 
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
@@ -19,11 +20,17 @@ func (e *Enforcer) AwaitCPUs(ctx context.Context, key Key, rule exclusive.Rule) 
 	return e.fence.Await(ctx, key, rule)
 }
 
-// Creating notes the CPUs that a container is about to be created with.
-func (e *Enforcer) Creating(key Key, cpus string) {
+// birth is what a container is created with: the Fence's CPUs, if it has any, and all of its values.
+type birth struct {
+	cpus   string
+	values cgroup.Values
+}
+
+// Creating notes what a container is about to be created with.
+func (e *Enforcer) Creating(key Key, cpus string, resources *runtimeapi.LinuxContainerResources) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.births[key] = cpus
+	e.births[key] = birth{cpus, cgroup.FromCRI(resources)}
 }
 
 // Created records a container's new ID. It is not updated again between Starting and
@@ -31,19 +38,23 @@ func (e *Enforcer) Creating(key Key, cpus string) {
 func (e *Enforcer) Created(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.track(key, &container{id: id, fenced: e.fence.Created(key, id, e.births[key])})
+	e.track(key, &container{id: id, born: e.births[key].values, fenced: e.fence.Created(key, id, e.births[key].cpus)})
 	delete(e.births, key)
 }
 
 // Starting makes sure that a container does not start on a CPU that was taken since its creation.
-// If it succeeds, Started must follow.
-func (e *Enforcer) Starting(ctx context.Context, id string) error {
-	for c := e.byID(id); c != nil && e.fence.Starting(c.fenced) != ""; c = e.byID(id) {
-		if err := e.sendUpdate(ctx, c, &runtimeapi.LinuxContainerResources{}); err != nil {
-			return fmt.Errorf("changing the CPUs of a container that has yet to start: %w", err)
+// Unless it fails or finds a rival, Started must follow.
+func (e *Enforcer) Starting(ctx context.Context, id string) (fence.Crowd, error) {
+	for c := e.byID(id); c != nil; c = e.byID(id) {
+		outdated, crowd := e.fence.Starting(c.fenced)
+		if !outdated {
+			return crowd, nil
+		}
+		if err := e.sendUpdate(ctx, c, cgroup.Values{}.UpdateFrom(c.born)); err != nil {
+			return crowd, fmt.Errorf("changing the CPUs of a container that has yet to start: %w", err)
 		}
 	}
-	return nil
+	return fence.Crowd{}, nil
 }
 
 // Started lets a container be updated, and catches up on changes since its creation.

@@ -119,6 +119,10 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 
 	if len(wanted.NotIn(c.actual)) > 0 {
 		if err := e.update(ctx, key, c, wanted); err != nil {
+			if fenced.Untold {
+				// Until the runtime takes them, a reload of systemd must not bring back the old CPUs. The retry repeats this.
+				_, _ = e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return cgroup.Values{pluginapi.PropertyCpusetCpus: cpus} })
+			}
 			return err
 		}
 		written = true
@@ -171,16 +175,7 @@ func (e *Enforcer) sendUpdate(ctx context.Context, c *container, update *runtime
 
 // correctUnit makes sure that systemd, at its next reload, writes what the kernel has now.
 func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error {
-	kernel := e.cgroupOf(key, c.id)
-	if kernel == nil || kernel.Unit() == "" {
-		return nil
-	}
-	var corrections []systemd.Correction
-	// systemd writes the unit's CPUs to the kernel whenever it is given a value.
-	err := e.fence.Write(c.fenced, func(cpus string) (err error) {
-		corrections, err = e.units.Correct(ctx, kernel, e.wanted(key, cpus))
-		return err
-	})
+	corrections, err := e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return e.wanted(key, cpus) })
 	for _, correction := range corrections {
 		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", key.Pod, "containerName", key.Container, "correction", correction)
 		e.mu.Lock()
@@ -193,6 +188,16 @@ func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error
 		}
 	}
 	return err
+}
+
+func (e *Enforcer) writeUnit(ctx context.Context, key Key, c *container, values func(cpus string) cgroup.Values) (corrections []systemd.Correction, err error) {
+	kernel := e.cgroupOf(key, c.id)
+	if kernel == nil || kernel.Unit() == "" {
+		return nil, nil
+	}
+	// systemd writes the unit's CPUs to the kernel whenever it is given a value.
+	e.fence.Write(c.fenced, func(cpus string) { corrections, err = e.units.Correct(ctx, kernel, values(cpus)) })
+	return corrections, err
 }
 
 // inspect returns a container's present values, as far as they can be found out. A

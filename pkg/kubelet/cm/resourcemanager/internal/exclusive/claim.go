@@ -3,6 +3,8 @@
 package exclusive
 
 import (
+	"math"
+
 	v1 "k8s.io/api/core/v1"
 	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 	"k8s.io/utils/cpuset"
@@ -35,7 +37,9 @@ func claimsOf(p *record.Pod, states func(resource string) bool) map[string]claim
 	// followers have a cpuset that says nothing by itself.
 	followers := map[string]string{}
 	for s, g := range p.Grants() {
-		g = g.InForce()
+		if g = g.InForce(); p.Finished(s.Container) {
+			continue
+		}
 		switch cpusets, exclusive := g.Cpusets(); {
 		case exclusive != "":
 			claims[s.Container] = claim{Parse(exclusive), stated}
@@ -60,8 +64,8 @@ func claimsOf(p *record.Pod, states func(resource string) bool) map[string]claim
 		if name := need.Container.Name; need.Resource == string(v1.ResourceCPU) && p.Inherited(name).CPUs != "" && p.Granted(name).CPUs == "" {
 			// It was pinned by the static CPU manager, or by a grant that is lost.
 			cpus := Parse(p.Inherited(name).CPUs)
-			if (p.Level != "" || v1qos.GetPodQOS(p.Spec()) == v1.PodQOSGuaranteed) &&
-				(looksExclusive(p.Level, need.Quantity, cpus) || looksExclusive(p.Level, need.PodLimit, cpus)) {
+			pinnable := p.Level == pluginapi.QoSLevelDedicated || p.Level == "" && v1qos.GetPodQOS(p.Spec()) == v1.PodQOSGuaranteed
+			if size := float64(cpus.Size()); pinnable && (size == need.PodLimit || size == need.Quantity || p.Level != "" && size == math.Ceil(need.Quantity)) {
 				claims[name] = claim{cpus, unheard}
 			}
 		}

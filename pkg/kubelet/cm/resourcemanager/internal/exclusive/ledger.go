@@ -18,8 +18,6 @@ type Ledger struct {
 	atLeast [stated + 1]cpuset.CPUSet
 	// unaccounted holds the running pods whose claims are not known yet.
 	unaccounted sets.Set[types.UID]
-	// used is set from the first claim on. Until then, containers with no grant are left alone.
-	used bool
 }
 
 // NewLedger returns a Ledger with no claims.
@@ -39,7 +37,7 @@ func (l *Ledger) Update(p *record.Pod, states func(resource string) bool) bool {
 		return held != (len(l.unaccounted) > 0)
 	}
 	if delete(l.pods, p.UID); len(claims) > 0 {
-		l.pods[p.UID], l.used = claims, true
+		l.pods[p.UID] = claims
 	}
 	for least := range l.atLeast {
 		l.atLeast[least] = l.claimed(strength(least), "")
@@ -77,10 +75,18 @@ func (l *Ledger) Rule(p *record.Pod, container string, include func(*record.Gran
 	r.spare = firstOf(defaults.Difference(l.atLeast[presumed]), machine.Difference(l.atLeast[presumed]))
 	r.wanted = Parse(p.Values(container, include)[pluginapi.PropertyCpusetCpus])
 	r.Granted = !r.wanted.IsEmpty()
-	if !r.Granted && r.Own.IsEmpty() && p.Values(container, record.AnyGrant)[pluginapi.PropertyCpusetCpus] == "" {
-		r.wanted, r.Barred = defaults, l.atLeast[presumed]
-		if l.used {
-			r.wanted = firstOf(defaults, machine)
+	if r.Granted {
+		return r
+	}
+	switch {
+	// No word of its plugin's can be put against a presumed claim.
+	case p.Values(container, (*record.Grant).InDoubt)[pluginapi.PropertyCpusetCpus] != "":
+		r.Barred = l.atLeast[presumed].Difference(r.Own)
+	case p.Granted(container).CPUs == "" && r.Own.IsEmpty():
+		r.Barred, r.Ungranted = l.atLeast[presumed], true
+		// One that was found running may have been pinned by something else.
+		if p.Spec() != nil && p.Inherited(container).CPUs == "" {
+			r.wanted = defaults
 		}
 	}
 	return r

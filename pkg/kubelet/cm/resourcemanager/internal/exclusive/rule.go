@@ -11,6 +11,8 @@ type Rule struct {
 	Barred cpuset.CPUSet
 	// Granted means that its CPUs come from a grant, which the runtime must know even if it changes nothing.
 	Granted bool
+	// Ungranted means that no plugin has given it any.
+	Ungranted bool
 	// Machine is what it can run on with no cpuset.
 	Machine cpuset.CPUSet
 
@@ -25,9 +27,12 @@ type Rule struct {
 // Idle reports whether the container is left as it is, wherever that is.
 func (r Rule) Idle() bool { return r.wanted.IsEmpty() && r.Barred.IsEmpty() && r.Own.IsEmpty() }
 
-// Target returns the CPUs for a container that is on these now.
-func (r Rule) Target(now cpuset.CPUSet) cpuset.CPUSet {
-	wanted := firstOf(r.wanted, now)
+// Keeps reports whether the container stays on the CPUs that it has, but for those that are barred.
+func (r Rule) Keeps() bool { return r.wanted.IsEmpty() }
+
+// Target returns the CPUs for a container that is on these now, and would be on home if none were barred.
+func (r Rule) Target(now, home cpuset.CPUSet) cpuset.CPUSet {
+	wanted := firstOf(r.wanted, home)
 	target := firstOf(wanted.Difference(r.Barred), wanted.Difference(r.stated), r.spare, wanted)
 	if r.noWider {
 		return firstOf(target.Intersection(now), target)
@@ -40,7 +45,7 @@ func (r Rule) Birth() string {
 	if r.Idle() {
 		return ""
 	}
-	if target := r.Target(r.Machine); r.Granted || !target.Equals(r.Machine) {
+	if target := r.Target(r.Machine, r.Machine); r.Granted || !target.Equals(r.Machine) {
 		return target.String()
 	}
 	return ""

@@ -29,14 +29,18 @@ type Container struct {
 	// stored is what the runtime has, if that is known. suspect means that it should be asked again.
 	stored  *string
 	suspect bool
-	// sending is where the updates that are under way may put it.
-	sending cpuset.CPUSet
+	// sending is where the update that is under way may put it, and unanswered where those that timed out may.
+	sending, unanswered cpuset.CPUSet
 
 	rule exclusive.Rule
 	// now is where it runs, and target where it should. cpus is target, if the runtime must have that.
 	now, target cpuset.CPUSet
 	cpus        string
 	untold      bool
+	// lent holds the CPUs that it gets back when they are no longer barred. roams means
+	// that it has no cpuset but the Fence's, and so gets every CPU.
+	lent  cpuset.CPUSet
+	roams bool
 	// strayed is where something else had put it, if the Fence has moved it back.
 	strayed string
 	// growsSince is when it began to wait for more CPUs.
@@ -52,7 +56,7 @@ func (c *Container) parse(cpus string) cpuset.CPUSet {
 }
 
 func (c *Container) unknown() bool {
-	return c.phase == running && c.kernel == nil && (c.suspect || c.stored == nil && !c.rule.Idle())
+	return c.phase == running && c.kernel == nil && (c.suspect || c.stored == nil && !c.idle())
 }
 
 // reach returns every CPU that the container may be on, now or in a moment.
@@ -60,8 +64,22 @@ func (c *Container) reach() cpuset.CPUSet {
 	if c.phase == created {
 		return cpuset.New()
 	}
-	return c.now.Union(c.sending)
+	return c.now.Union(c.sending, c.unanswered)
 }
+
+func (c *Container) told() bool { return !c.untold && c.stored != nil && *c.stored == c.cpus }
+
+func (c *Container) idle() bool { return c.rule.Idle() && c.lent.IsEmpty() }
+
+// home returns where the container would be if no CPU were barred, and its rule named none.
+func (c *Container) home() cpuset.CPUSet {
+	if c.roams {
+		return c.rule.Machine
+	}
+	return c.now.Union(c.lent).Intersection(c.rule.Machine)
+}
+
+func (c *Container) goal() cpuset.CPUSet { return c.rule.Target(c.now, c.home()) }
 
 // look sets now, and reports whether the container is there to be placed.
 func (f *Fence) look(c *Container) bool {
@@ -72,7 +90,7 @@ func (f *Fence) look(c *Container) bool {
 		cpus, err := c.kernel.CPUs()
 		if errors.Is(err, fs.ErrNotExist) {
 			// It has exited.
-			c.now, c.sending = cpuset.New(), cpuset.New()
+			c.now, c.sending, c.unanswered = cpuset.New(), cpuset.New(), cpuset.New()
 			return false
 		}
 		// Offline CPUs stay in the list on cgroup v2.
@@ -92,22 +110,34 @@ func (f *Fence) look(c *Container) bool {
 
 // place moves a container to its CPUs, except those of its own that it is not on yet. It reports whether there are such.
 func (f *Fence) place(c *Container) (grows bool) {
-	if c.rule = f.hooks.Rule(c.key); c.rule.Idle() {
-		c.now, c.target = c.rule.Machine, c.rule.Machine
-		if c.phase == running {
-			c.cpus = ""
-		}
+	if c.rule = f.hooks.Rule(c.key); !c.rule.Keeps() {
+		c.lent = cpuset.New()
+	}
+	// CPUs that the Fence has chosen are followed until the runtime has them.
+	if c.idle() && (c.cpus == "" || c.phase == running && c.told()) {
+		c.now, c.target, c.cpus = c.rule.Machine, c.rule.Machine, ""
 		return false
 	}
 	if !f.look(c) {
 		return false
 	}
-	target, more := c.rule.Target(c.now), c.gains()
+	if !c.now.Equals(c.target) && (c.stored == nil || !c.now.Equals(c.parse(*c.stored))) {
+		// Something else has chosen its CPUs.
+		c.roams, c.lent = false, cpuset.New()
+	}
+	// An earlier kubelet may have narrowed it, too.
+	c.roams = c.rule.Ungranted && (c.roams || c.rule.Machine.IsSubsetOf(c.now.Union(c.rule.Barred)))
+	target, more := c.goal(), c.gains()
 	if more.IsEmpty() {
 		c.growsSince = time.Time{}
 	} else if target = target.Difference(more); target.IsEmpty() {
 		// It leaves all that it has, and has to be somewhere until the new CPUs are free.
-		target = c.now
+		if target = c.now.Difference(c.rule.Barred); target.IsEmpty() {
+			target = c.now
+		}
+	}
+	if c.rule.Keeps() {
+		c.lent = c.home().Difference(target)
 	}
 	f.move(c, target)
 	return !more.IsEmpty()
@@ -115,7 +145,7 @@ func (f *Fence) place(c *Container) (grows bool) {
 
 // gains returns the exclusive CPUs that a container is yet to be let onto.
 func (c *Container) gains() cpuset.CPUSet {
-	return c.rule.Target(c.now).Intersection(c.rule.Own).Difference(c.now.Union(exclusive.Parse(c.cpus)))
+	return c.goal().Intersection(c.rule.Own).Difference(c.now.Union(exclusive.Parse(c.cpus)))
 }
 
 func (f *Fence) move(c *Container, target cpuset.CPUSet) {

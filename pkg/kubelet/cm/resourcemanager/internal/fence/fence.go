@@ -77,7 +77,7 @@ func (f *Fence) Run(ctx context.Context) { f.wanted.Serve(ctx, func() { f.with(f
 
 // Created adds a container that was created with these CPUs, and has yet to start.
 func (f *Fence) Created(key Key, id, cpus string) *Container {
-	return f.add(&Container{key: key, id: id, phase: created, cpus: cpus, stored: &cpus})
+	return f.add(&Container{key: key, id: id, phase: created, cpus: cpus, stored: &cpus, roams: true})
 }
 
 // Found adds a container that runs.
@@ -139,11 +139,7 @@ func (f *Fence) catchUp() {
 	if !moved {
 		return
 	}
-	for c := range f.growing {
-		if f.grow(c) {
-			f.growing.Delete(c)
-		}
-	}
+	f.grow()
 	close(f.progress)
 	f.progress = make(chan struct{})
 }
@@ -162,19 +158,17 @@ func (f *Fence) has(c *Container) bool {
 	return f.containers.Has(c)
 }
 
-// Starting is called just before the runtime is asked to start a container. If its CPUs have changed
-// since its creation, it returns those that the runtime must be told first, and must then be called again.
-func (f *Fence) Starting(c *Container) (cpus string) {
+// Starting is called just before the runtime is asked to start a container. If its CPUs are outdated, it needs
+// a Send and another call. It must not start either if a rival has got onto its exclusive CPUs since Await.
+func (f *Fence) Starting(c *Container) (outdated bool, crowd Crowd) {
 	f.Changed(c)
 	f.with(func() {
-		if c.cpus == *c.stored {
+		crowd, _ = f.crowdOn(c.rule.Own.Intersection(c.now), c.key)
+		if outdated = c.cpus != *c.stored; !outdated && !crowd.Rival {
 			c.phase = starting
-			f.place(c)
-		} else {
-			cpus = c.cpus
 		}
 	})
-	return cpus
+	return outdated, crowd
 }
 
 // Started is called when the runtime has answered that, whatever it said.
@@ -209,37 +203,34 @@ func (f *Fence) Strayed(c *Container) (cpus string) {
 	return cpus
 }
 
-// Send runs an update of a container in the runtime, which writes the CPUs that it is passed or else its stored ones.
-func (f *Fence) Send(c *Container, send func(cpus string) error) error {
-	var sent string
-	err := f.Write(c, func(cpus string) error {
-		sent = cpus
-		return send(cpus)
-	})
-	f.update(c, func() {
-		if err == nil && sent != "" {
-			c.stored, c.untold = &sent, c.untold && c.cpus != sent
+// Send runs an update of a container in the runtime, which writes the CPUs that it is passed or else
+// its stored ones. If it times out, they count as the container's until a later one is answered.
+func (f *Fence) Send(c *Container, send func(cpus string) error) (err error) {
+	f.Write(c, func(cpus string) {
+		err = send(cpus)
+		f.work.Lock()
+		defer f.work.Unlock()
+		if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {
+			c.unanswered = c.unanswered.Union(c.sending)
+		} else {
+			c.unanswered = cpuset.New()
 		}
-		c.strayed = ""
+		if err == nil && cpus != "" {
+			c.stored, c.untold = &cpus, c.untold && c.cpus != cpus
+		}
 	})
 	return err
 }
 
-// Write runs a call by which something else may write a container's CPUs. They count as
-// the container's until it returns, or if it times out, until the next one does.
-func (f *Fence) Write(c *Container, write func(cpus string) error) error {
+// Write runs a call by which something else may write a container's CPUs. Those that
+// it is passed count as the container's until it returns.
+func (f *Fence) Write(c *Container, write func(cpus string)) {
 	var cpus string
-	f.with(func() {
-		cpus = c.cpus
-		c.sending = c.sending.Union(c.parse(cpus))
-	})
-	err := write(cpus)
-	f.update(c, func() {
-		if status.Code(err) != codes.DeadlineExceeded && !errors.Is(err, context.DeadlineExceeded) {
-			c.sending = cpuset.New()
-		}
-	})
-	return err
+	f.with(func() { cpus, c.sending = c.cpus, c.parse(c.cpus) })
+	write(cpus)
+	f.update(c, func() { c.sending = cpuset.New() })
+	// What the call left is no drift.
+	f.Strayed(c)
 }
 
 func (f *Fence) update(c *Container, change func()) {

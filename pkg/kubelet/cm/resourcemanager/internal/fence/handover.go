@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
@@ -29,12 +30,14 @@ func (f *Fence) crowdOn(cpus cpuset.CPUSet, owner Key) (crowd Crowd, members []*
 			continue
 		}
 		// A plugin that names no exclusive CPUs may mean the two to share.
-		unwanted := on.Difference(c.rule.Target(c.now)).Union(on.Intersection(c.rule.Barred))
+		unwanted := on.Difference(c.goal()).Union(on.Intersection(c.rule.Barred))
 		if own := on.Intersection(c.rule.Own); c.key.Pod == owner.Pod {
 			unwanted = unwanted.Difference(own)
 		} else if c.rule.Firm && !own.IsEmpty() {
 			unwanted, crowd.Rival = unwanted.Union(own), true
 		}
+		// An owner that waits for other CPUs has not given up those that it is on.
+		crowd.Rival = crowd.Rival || f.growing.Has(c) && !unwanted.IsEmpty()
 		if !unwanted.IsEmpty() {
 			crowd.CPUs, crowd.Containers, members = crowd.CPUs.Union(unwanted), append(crowd.Containers, c.key), append(members, c)
 		}
@@ -53,25 +56,57 @@ func (f *Fence) suspect(containers []*Container) {
 	}
 }
 
-// grow lets a container onto the CPUs that it gains if it need wait no longer, and reports whether it did.
-func (f *Fence) grow(c *Container) bool {
-	crowd, members := f.crowdOn(c.gains(), c.key)
-	if len(members) > 0 {
-		if c.growsSince.IsZero() {
-			c.growsSince = time.Now()
-			time.AfterFunc(Patience, func() { f.Changed(c) })
-			f.suspect(members)
-		}
-		if time.Since(c.growsSince) < Patience {
-			return false
-		}
-		if f.hooks.Crowded(c.key, crowd); crowd.Rival {
-			return false
+// grow lets containers onto the CPUs that they gain, if they need wait no longer.
+func (f *Fence) grow() {
+	for grown := true; grown; {
+		grown = false
+		for c := range f.growing {
+			if crowd, members := f.crowdOn(c.gains(), c.key); len(members) == 0 || f.givesUp(c, crowd, members) {
+				f.letIn(c)
+				grown = true
+			}
 		}
 	}
+	for c := range f.waitingForEachOther() {
+		f.letIn(c)
+	}
+}
+
+func (f *Fence) letIn(c *Container) {
+	f.growing.Delete(c)
 	c.growsSince = time.Time{}
-	f.move(c, c.rule.Target(c.now))
-	return true
+	f.move(c, c.goal())
+}
+
+// waitingForEachOther returns the containers that can only grow together, as when two trade places.
+func (f *Fence) waitingForEachOther() sets.Set[*Container] {
+	circle := f.growing.Clone()
+	for size := -1; size != len(circle); {
+		size = len(circle)
+		for c := range circle {
+			gains := c.gains()
+			if _, members := f.crowdOn(gains, c.key); slices.ContainsFunc(members, func(other *Container) bool {
+				return !circle.Has(other) || !other.goal().Union(other.sending, other.unanswered).Intersection(gains).IsEmpty()
+			}) {
+				circle.Delete(c)
+			}
+		}
+	}
+	return circle
+}
+
+// givesUp reports whether a container stops waiting for a crowd, and grows in spite of it.
+func (f *Fence) givesUp(c *Container, crowd Crowd, members []*Container) bool {
+	if c.growsSince.IsZero() {
+		c.growsSince = time.Now()
+		time.AfterFunc(Patience, func() { f.Changed(c) })
+		f.suspect(members)
+	}
+	if time.Since(c.growsSince) < Patience {
+		return false
+	}
+	f.hooks.Crowded(c.key, crowd)
+	return !crowd.Rival
 }
 
 // Await waits until no other container can be on the exclusive CPUs of one that is to be

@@ -16,7 +16,6 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
 // restoreTimeout bounds how long new pods are kept from a plugin that has yet to confirm a running pod's grant.
@@ -70,12 +69,13 @@ func (d *pass) before(t time.Time) bool {
 	return t.After(d.now)
 }
 
-// order puts pods that have run first, then their resizes, then those from before a
-// restart, then the oldest. Those whose calls go unanswered take turns at the back.
+// order puts first the pods that use what they lack, then others that have run, then
+// those from before a restart, then the oldest.
+// Those whose calls go unanswered take turns at the back.
 func order(a, b *entry) int {
 	rank := func(e *entry) int {
 		switch {
-		case e.pod.Reached(record.Started) && e.resize == nil:
+		case e.pod.Reached(record.Started) && e.resize == nil && slices.ContainsFunc(e.pod.Unmet(), e.pod.Uses):
 			return 0
 		case e.pod.Reached(record.Started):
 			return 1
@@ -99,8 +99,7 @@ func (d *pass) findRestoring() {
 		}
 		for _, need := range e.pod.Unmet() {
 			pl, f := d.store.Plugin(need.Resource), e.pod.Failures[need.Resource]
-			uses := e.pod.Grant(record.SlotOf(need)) != nil || e.pod.Inherited(need.Container.Name) != state.Cpusets{} && need.Requested
-			if uses && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
+			if e.pod.Uses(need) && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
 				d.restoring[pl] = e.pod
 			}
 		}
@@ -125,7 +124,7 @@ func (d *pass) dispatch(e *entry) {
 	switch {
 	case len(plan.Plugins) == 0:
 	case e.resize == nil && d.before(p.Retry.Until):
-	case !p.Reached(record.Started) && anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil }):
+	case (e.resize != nil || !slices.ContainsFunc(plan.Needs, p.Uses)) && anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && d.restoring[pl] != p }):
 		e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
 	case anyPlugin(func(pl *store.Plugin) bool { return d.reserved.Has(pl) || !d.ready(pl, p) }):
 		if e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) }); e.startsSoon {

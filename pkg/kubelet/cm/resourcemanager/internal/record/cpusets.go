@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -47,8 +48,13 @@ func (p *Pod) Current(container string) state.Cpusets {
 	return orElse(p.Granted(container), p.inherited[container])
 }
 
+// Uses reports whether a pod that has run has something for a need, which its plugin could give away.
+func (p *Pod) Uses(need request.Need) bool {
+	return p.Reached(Started) && (p.grants[SlotOf(need)] != nil || need.Requested && p.inherited[need.Container.Name] != state.Cpusets{})
+}
+
 // Unaccounted reports whether the pod runs on CPUs that may be exclusive for all that is known.
-func (p *Pod) Unaccounted() bool { return len(p.running) > 0 && len(p.grants) == 0 }
+func (p *Pod) Unaccounted() bool { return p.phase == Found && len(p.running) > 0 && len(p.grants) == 0 }
 
 func orElse(first, second state.Cpusets) state.Cpusets {
 	return state.Cpusets{CPUs: cmp.Or(first.CPUs, second.CPUs), Mems: cmp.Or(first.Mems, second.Mems)}

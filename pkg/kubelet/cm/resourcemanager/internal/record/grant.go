@@ -59,8 +59,8 @@ type Grant struct {
 	Omissions Backoff
 	// Listed means that the plugin has reported the grant, and so its effects on others, or never will.
 	Listed bool
-	// Doubted is a reported quantity that the plugin has been asked about once, and is believed from then on.
-	Doubted *float64
+	// Doubted means that the plugin has been asked again for reporting another quantity, and is believed if it still does.
+	Doubted bool
 
 	phase GrantPhase
 	// replaces is the grant that stays in force while this one is Saving.

@@ -233,6 +233,11 @@ func (p *Pod) StillNeeds(need request.Need) bool {
 	return p.progress != Initialized || need.Container.Type != pluginapi.ContainerType_INIT
 }
 
+// Finished reports whether a container is an init container that is done.
+func (p *Pod) Finished(container string) bool {
+	return slices.ContainsFunc(p.needs, func(need request.Need) bool { return need.Container.Name == container && !p.StillNeeds(need) })
+}
+
 // IsEphemeral reports whether a container is missing from the spec and has no grant, as one added for debugging.
 func (p *Pod) IsEphemeral(container string) bool {
 	return p.spec != nil && !p.inSpec(container) && !slices.Contains(p.Departed(), container)

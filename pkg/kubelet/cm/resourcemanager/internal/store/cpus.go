@@ -39,7 +39,7 @@ func (s *Store) statesExclusive(resource string) bool {
 // Defaults returns the cpusets for a container with no grant. Where plugins differ, the first by name wins.
 func (s *Store) Defaults() (defaults state.Cpusets) {
 	for _, pl := range s.Plugins() {
-		if pl.standingBy == "" && s.config.Reserved[pluginapi.PropertyCpusetCpus] == "" {
+		if pl.standingBy == "" {
 			defaults.CPUs = cmp.Or(defaults.CPUs, pl.Defaults.CPUs)
 		}
 		if pl.standingBy == "" && s.config.Reserved[pluginapi.PropertyCpusetMems] == "" {
@@ -63,7 +63,7 @@ func (s *Store) Values(p *record.Pod, container string, include func(*record.Gra
 func (s *Store) CPURule(uid types.UID, container string, include func(*record.Grant) bool) exclusive.Rule {
 	machine := s.config.Topology.Machine.Current()
 	online := machine.Online.Intersection(machine.CPUs)
-	if s.pods[uid] == nil {
+	if s.pods[uid] == nil || s.config.Reserved[pluginapi.PropertyCpusetCpus] != "" {
 		return exclusive.Rule{Machine: online}
 	}
 	return s.claims.Rule(s.pods[uid], container, include, exclusive.Parse(s.Defaults().CPUs).Intersection(online), online)
@@ -99,14 +99,15 @@ func (s *Store) LiftsQuota(p *record.Pod) bool {
 		return lifted
 	}
 	limit, limited := p.Spec().Spec.Resources.Limits[v1.ResourceCPU]
-	// Only its cpusets can hold the pod to its limit then.
+	// Only its exclusive CPUs can hold the pod to its limit then, since a shared pool may grow.
 	var used cpuset.CPUSet
 	for _, container := range request.Containers(p.Spec()) {
 		if container.Type == pluginapi.ContainerType_INIT {
 			continue
 		}
 		cpus := exclusive.Parse(p.Granted(container.Name).CPUs)
-		if used = used.Union(cpus); cpus.IsEmpty() {
+		own, _ := s.claims.Own(p, container.Name)
+		if used = used.Union(cpus); cpus.IsEmpty() || !cpus.IsSubsetOf(own) {
 			return !limited
 		}
 	}

@@ -122,23 +122,23 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 }
 
 // doubts has a plugin asked again if it reports another quantity than it granted, as after it has
-// lost a resize. Some plugins do mean to change a quantity, so a repeat of the same one is believed.
+// lost a resize. Some plugins do mean to change a quantity, so one that does it again is believed.
 func (s *Store) doubts(pl *Plugin, p *record.Pod, slot record.Slot, reported endpoint.Reported) bool {
 	g := p.Grant(slot)
 	entry, found := reported.Entries[pl.Name]
 	granted := g.Entries[pl.Name].Quantity
 	if !found || entry.Quantity == granted {
-		g.Doubted = nil
+		g.Doubted = false
 		return false
 	}
 	// The quantity of a shared container may be that of its pool, which is free to change.
 	_, exclusive := g.Cpusets()
 	matters := exclusive != "" || entry.Exclusive != "" || granted == g.Size.Quantity && granted != 0 && entry.Quantity != 0
 	// One that is Saving was answered a moment ago.
-	if !matters || g.Phase() == record.Saving || g.Doubted != nil && *g.Doubted == entry.Quantity {
+	if !matters || g.Phase() == record.Saving || g.Doubted {
 		return false
 	}
-	g.Doubted, p.Retry.Until, pl.restoringSince = &entry.Quantity, time.Time{}, time.Now()
+	g.Doubted, p.Retry.Until, pl.restoringSince = true, time.Time{}, time.Now()
 	g.Unsettle(g.Size)
 	s.checkpoint.Changed()
 	s.notifier.Pod(p, notify.Mismatch+slot.Container+"/"+pl.Name, notify.Mismatch, fmt.Sprintf(

@@ -123,8 +123,10 @@ func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
 	s.Queue.PruneRejections(active, began)
 	var deleted []*record.Pod
 	for p := range s.Store.Pods() {
-		if p.UsedAt < began {
-			p.SetActive(active.Has(p.UID))
+		if before := p.Phase(); p.UsedAt < began {
+			if p.SetActive(active.Has(p.UID)); p.Phase() != before {
+				s.Store.Changed(p)
+			}
 		}
 		if p.Phase() == record.Deleted {
 			deleted = append(deleted, p)
