@@ -57,6 +57,7 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 	Describe("two plugins' hints", func() { topologyPolicySpecs(&n) })
 	Describe("the bundled plugins, run as a pod,", func() { bundledGuestSpecs(&n) })
 	Describe("from Kubernetes 1.38 on,", since138, func() { since138GuestSpecs(&n) })
+	It("pinned pods keep their CPUs and memory nodes from the static managers on, and through a loss of state", func(ctx context.Context) { keepThroughMigration(ctx, n) })
 	Describe("the bundled NIC and huge page plugins", func() { nicAndHugePageSpecs(&n) })
 })
 
@@ -72,6 +73,15 @@ func reconfigureGuest(ctx context.Context, n *framework.Node, settings ...kubele
 		n.Kubelet.Config = config
 		n.RestartKubelet(ctx)
 	}
+}
+
+// switchManagers restarts the kubelet without the state of its CPU and memory managers, with which it would refuse other policies.
+func switchManagers(ctx context.Context, n *framework.Node, settings ...kubeletConfig) {
+	GinkgoHelper()
+	Expect(n.KillKubelet(ctx)).To(Succeed())
+	framework.Must(n.Run(ctx, "rm", "-f", testbed.KubeletRoot+"/cpu_manager_state", testbed.KubeletRoot+"/memory_manager_state"))
+	n.Kubelet.Config = guestConfig(settings...)
+	Expect(n.StartKubelet(ctx)).To(Succeed())
 }
 
 func topologyPolicySpecs(node **framework.Node) {

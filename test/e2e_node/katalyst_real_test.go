@@ -113,8 +113,11 @@ var _ = Describe("Katalyst's agent with the dynamic CPU policy", realKatalyst, f
 		patch := fmt.Sprintf(`{"status": {"capacity": {%q: "4000", %q: "1Gi"}}}`, katalyst.ReclaimedCPU, katalyst.ReclaimedMemory)
 		framework.Must(n.Client.CoreV1().Nodes().PatchStatus(ctx, n.Name, []byte(patch)))
 		Eventually(ctx, n.Allocatable(katalyst.ReclaimedCPU)).Should(BeEquivalentTo(4000))
-		dedicated := n.RunPod(ctx, katalyst.Bound(framework.Pod("dedicated", "cpu=2", "memory=64Mi")))
+		n.RunPod(ctx, framework.Pod("early", "cpu=100m", "memory=32Mi"))
+		n.RunPod(ctx, framework.Pod("unseen"))
+		dedicated := n.RunPod(ctx, watchful(katalyst.Bound(framework.Pod("dedicated", "cpu=2", "memory=64Mi"))))
 		own := expectOnOneNode(ctx, n.Node, dedicated, main, 2)
+		expectAloneAtBirth(ctx, n.Node, dedicated, 2)
 		for _, pod := range []*v1.Pod{
 			n.CreatePod(ctx, framework.Pod("shared", "cpu=1", "memory=64Mi")),
 			// Unless it is bound, Katalyst gives this level the whole machine.

@@ -127,3 +127,40 @@ var _ = Describe("Pinned pods stay put, and alone,", func() {
 		})
 	})
 })
+
+// keepThroughMigration runs on the guest, where a plugin that started afresh would choose other CPUs and nodes.
+func keepThroughMigration(ctx context.Context, n *framework.Node) {
+	const stateDir = "/tmp/migrated"
+	policy := topologyPolicy("single-numa-node")
+	switchManagers(ctx, n, policy, staticCPUManager, staticMemoryManager)
+	// The first pod leaves a gap on NUMA node 0.
+	gap := n.RunPod(ctx, framework.Pod("gap", "cpu=2", "memory=64Mi"))
+	pods := []*v1.Pod{n.RunPod(ctx, framework.Pod("far", "cpu=2", "memory=64Mi")), n.RunPod(ctx, ownerPod("near"))}
+	n.DeletePods(ctx, gap)
+	Expect(n.Birth(ctx, pods[0], framework.Main).MemoryNodes).To(Equal("1"))
+	var containers []*testbed.Container
+	for _, pod := range pods {
+		containers = append(containers, mainOf(ctx, n, pod))
+	}
+	takeOver := func() *testbed.Process {
+		GinkgoHelper()
+		plugins := n.StartNUMAPlugins(ctx, "{}", "--state-dir="+stateDir)
+		DeferCleanup(plugins.Stop)
+		next := n.CreatePod(ctx, watchful(framework.Pod("next", "cpu=2", "memory=64Mi")))
+		expectAloneAtBirth(ctx, n, next, len(pods))
+		Expect(listed(n, "cpu")(ctx)).To(And(HaveKeyWithValue("far/main", 2.0), HaveKeyWithValue("near/main", 1.0)))
+		for i, pod := range pods {
+			Expect(mainOf(ctx, n, pod).ID).To(Equal(containers[i].ID))
+			now := framework.Placement{CPUs: framework.Must(containers[i].CPUs(ctx)), MemoryNodes: framework.Must(containers[i].MemoryNodes(ctx))}
+			Expect(now).To(Equal(n.Birth(ctx, pod, framework.Main)), pod.Name)
+		}
+		expectCleanAudit(ctx, n)
+		n.DeletePods(ctx, next)
+		return plugins
+	}
+	switchManagers(ctx, n, policy, failurePolicy("cpu", "Wait"))
+	Expect(takeOver().Kill(ctx)).To(Succeed())
+	framework.Must(n.Run(ctx, "rm", "-r", stateDir))
+	takeOver()
+	n.DeleteAllPods(ctx)
+}

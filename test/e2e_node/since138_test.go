@@ -125,15 +125,8 @@ func since138GuestSpecs(node **framework.Node) {
 	)
 
 	It("the static CPU manager's resize goes through beside the plugins", func(ctx context.Context) {
-		// The kubelet does not start with another policy's state.
-		switchPolicy := func(ctx context.Context, settings ...kubeletConfig) {
-			Expect(n.KillKubelet(ctx)).To(Succeed())
-			framework.Must(n.Run(ctx, "rm", testbed.KubeletRoot+"/cpu_manager_state"))
-			n.Kubelet.Config = guestConfig(settings...)
-			Expect(n.StartKubelet(ctx)).To(Succeed())
-		}
-		switchPolicy(ctx, staticCPUManager, kubeletConfig{"featureGates": map[string]bool{testbed.FeatureGate: true, "InPlacePodVerticalScalingExclusiveCPUs": true}})
-		DeferCleanup(func(ctx context.Context) { switchPolicy(ctx) })
+		switchManagers(ctx, n, staticCPUManager, kubeletConfig{"featureGates": map[string]bool{testbed.FeatureGate: true, "InPlacePodVerticalScalingExclusiveCPUs": true}})
+		DeferCleanup(func(ctx context.Context) { switchManagers(ctx, n) })
 		pod := n.RunPod(ctx, framework.Pod("static", "cpu=1", "memory=64Mi"))
 		n.Resize(ctx, pod, "cpu=2", "memory=96Mi")
 		Eventually(ctx, n.CPUs(pod, framework.Main)).Should(WithTransform(func(cpus string) int { return cpusetOf(cpus).Size() }, Equal(2)))
