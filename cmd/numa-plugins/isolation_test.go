@@ -15,11 +15,13 @@ func TestIsolationSettingsAreChecked(t *testing.T) {
 		"irq: true":            `unknown field "cpu.isolation.irq"`,
 		"irqs: 2":              `"cpu.isolation.irqs": bad value "2"`,
 		"minWakeupLatency: 20": `"cpu.isolation.minWakeupLatency": bad value "20": want whole microseconds with a unit`,
+		"minWakeupLatency: on": "to 1s, or off",
 		"minWakeupLatency: 0":  "cpu.isolation.minWakeupLatency: cannot write",
 		"workqueues: on":       "cpu.isolation.workqueues: cannot write",
 	} {
 		require.ErrorContains(t, check(settings), want)
 	}
 	require.NoError(t, check("irqs: false, minWakeupLatency: null"))
+	require.NoError(t, check("minWakeupLatency: off"))
 	require.NoError(t, check("irqs: true", "--plugins", "memory"))
 }

@@ -29,7 +29,7 @@ host-systemd:
 host-workqueues:
   hostPath: {path: /sys/devices/virtual/workqueue, type: Directory}
 {{- end }}
-{{- if not (kindIs "invalid" $isolation.minWakeupLatency) }}
+{{- if not (has (toString $isolation.minWakeupLatency | lower) (list "<nil>" "false" "no" "off")) }}
 host-cpus:
   hostPath: {path: /sys/devices/system/cpu, type: Directory}
 {{- end }}

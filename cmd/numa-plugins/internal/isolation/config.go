@@ -15,8 +15,24 @@ type Config struct {
 	SystemSlices configfile.Bool `json:"systemSlices"`
 	// Workqueues does so for the kernel's unbound work queues.
 	Workqueues configfile.Bool `json:"workqueues"`
-	// MinWakeupLatency is the lowest limit that a pod may ask for. Without it, none may ask.
-	MinWakeupLatency *Latency `json:"minWakeupLatency"`
+	// MinWakeupLatency is the lowest limit that a pod may ask for.
+	MinWakeupLatency LatencyFloor `json:"minWakeupLatency"`
+}
+
+// LatencyFloor is a duration, or off, which lets no pod ask for a limit.
+type LatencyFloor struct {
+	on    bool
+	least Latency
+}
+
+// UnmarshalText implements encoding.TextUnmarshaler. Off has a spelling because an
+// upgrade that reuses a chart's values cannot remove one.
+func (f *LatencyFloor) UnmarshalText(text []byte) error {
+	var on configfile.Bool
+	if f.least, f.on = parseLatency(string(text)); f.on || on.UnmarshalText(text) == nil && !bool(on) {
+		return nil
+	}
+	return configfile.BadValue(text, latenciesFrom(0)+", or off")
 }
 
 // Latency is a limit in microseconds on the time that an idle CPU takes to wake up.
@@ -24,16 +40,6 @@ type Latency int
 
 // maxLatency is far above the exit latency of any idle state.
 const maxLatency Latency = 1_000_000
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (l *Latency) UnmarshalText(text []byte) error {
-	latency, ok := parseLatency(string(text))
-	if !ok {
-		return configfile.BadValue(text, latenciesFrom(0))
-	}
-	*l = latency
-	return nil
-}
 
 func (l Latency) String() string { return fmt.Sprintf("%dus", int(l)) }
 

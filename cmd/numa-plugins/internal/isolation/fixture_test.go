@@ -25,7 +25,7 @@ const (
 // topology has CPUs 0-7 on NUMA node 0, and 8-15 on node 1.
 var topology = machinetest.Shape{Nodes: 2, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology()
 
-var everything = Config{IRQs: true, SystemSlices: true, Workqueues: true, MinWakeupLatency: new(Latency(0))}
+var everything = Config{IRQs: true, SystemSlices: true, Workqueues: true, MinWakeupLatency: LatencyFloor{on: true}}
 
 func irqMask(irq int) string { return fmt.Sprintf("proc/irq/%d/smp_affinity", irq) }
 

@@ -73,7 +73,7 @@ func New(config Config, options Options) *Host {
 	add("irqs", bool(config.IRQs), newIRQs(options.Root, options.Topology))
 	add("systemSlices", bool(config.SystemSlices), newSystemSlices(options.Root, options.Topology))
 	add("workqueues", bool(config.Workqueues), newWorkqueues(options.Root, options.Topology))
-	add("minWakeupLatency", config.MinWakeupLatency != nil, newWakeups(options.Root, options.Topology))
+	add("minWakeupLatency", config.MinWakeupLatency.on, newWakeups(options.Root, options.Topology))
 	return h
 }
 

@@ -53,15 +53,15 @@ func (c Config) latencyNote(request resourceplugin.Request, old resourceplugin.G
 	text, asked := request.Annotations[latencyAnnotation]
 	latency, valid := parseLatency(text)
 	switch {
-	case valid && c.MinWakeupLatency != nil && latency >= *c.MinWakeupLatency:
+	case valid && c.MinWakeupLatency.on && latency >= c.MinWakeupLatency.least:
 		return latency.String(), nil
 	// A container that has run was admitted under other settings, and must keep its CPUs.
 	case !asked || request.Current().CPUs != "":
 		return "", nil
-	case c.MinWakeupLatency == nil:
-		return "", fmt.Errorf("annotation %s: this node allows no value, because cpu.isolation.minWakeupLatency is not set", latencyAnnotation)
+	case !c.MinWakeupLatency.on:
+		return "", fmt.Errorf("annotation %s: this node allows no value, because cpu.isolation.minWakeupLatency is off", latencyAnnotation)
 	default:
-		return "", fmt.Errorf("annotation %s: bad value %+.60q: this node allows %s", latencyAnnotation, text, latenciesFrom(*c.MinWakeupLatency))
+		return "", fmt.Errorf("annotation %s: bad value %+.60q: this node allows %s", latencyAnnotation, text, latenciesFrom(c.MinWakeupLatency.least))
 	}
 }
 

@@ -56,7 +56,7 @@ func TestTheLatencyAnnotation(t *testing.T) {
 			Pod:         []resourceplugin.ContainerRequests{{Current: resourceplugin.Cpusets{CPUs: current}}},
 		}
 	}
-	config := Config{MinWakeupLatency: new(Latency(10))}
+	config := Config{MinWakeupLatency: LatencyFloor{on: true, least: 10}}
 	for text, want := range map[string]string{"10us": "10us", "10µs": "10us", "1.5ms": "1500us", "1s": "1000000us"} {
 		note, err := config.latencyNote(request(text, ""), resourceplugin.Grant{})
 		require.NoError(t, err)
@@ -69,7 +69,7 @@ func TestTheLatencyAnnotation(t *testing.T) {
 		require.NotContains(t, err.Error(), "\x1b")
 	}
 	_, err := Config{}.latencyNote(request("20us", ""), resourceplugin.Grant{})
-	require.ErrorContains(t, err, "cpu.isolation.minWakeupLatency is not set")
+	require.ErrorContains(t, err, "cpu.isolation.minWakeupLatency is off")
 
 	note, err := Config{}.latencyNote(request("20us", "2-3"), resourceplugin.Grant{})
 	require.NoError(t, err, "a container that runs keeps its CPUs")
