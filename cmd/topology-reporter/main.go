@@ -47,9 +47,11 @@ func run(args []string) error {
 	if s.API, err = dynamic.NewForConfig(apiConfig); err != nil {
 		return err
 	}
-	if s.Machine, err = machine.Discover(); err != nil {
+	hardware, err := machine.Follow(os.DirFS("/sys"))
+	if err != nil {
 		return err
 	}
+	s.Machine = hardware.Current
 	if s.Kubelet, err = client.New(client.SocketPath(s.rootDir)); err != nil {
 		return err
 	}
@@ -57,7 +59,7 @@ func run(args []string) error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	klog.FromContext(ctx).Info("Reporting the node's topology", "node", s.NodeName, "numaNodes", len(s.Machine.Nodes))
+	klog.FromContext(ctx).Info("Reporting the node's topology", "node", s.NodeName, "numaNodes", len(s.Machine().Nodes))
 	reporter.Run(ctx, s.Config)
 	return nil
 }

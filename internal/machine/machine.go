@@ -1,5 +1,5 @@
 // Package machine describes the processors and memory of the machine that it
-// runs on. It reads them with cAdvisor, so it sees what the kubelet sees.
+// runs on, as sysfs shows them.
 package machine
 
 import (
@@ -14,6 +14,8 @@ type Topology struct {
 	Nodes []Node
 	// Isolated holds the online CPUs that the kernel's isolcpus parameter names.
 	Isolated cpuset.CPUSet
+	// Offline holds the CPUs that the machine has besides, which are in no node.
+	Offline cpuset.CPUSet
 }
 
 // Node is a NUMA node.
@@ -35,7 +37,7 @@ type Core struct {
 	CPUs   cpuset.CPUSet
 	Socket int
 	// L3 is equal for the cores of one NUMA node that share a level 3 cache, and
-	// differs between nodes. Without cache data, each node counts as one cache.
+	// differs between nodes. Without cache data, each socket of a node counts as one.
 	L3 int
 }
 

@@ -36,7 +36,7 @@ type Config struct {
 	NodeName string
 	Kinds    []Kind
 	// PollPeriod bounds the delay of changes that the kubelet's Watch does not
-	// carry: devices, and pods that hold no quantity.
+	// carry: devices, the machine itself, and pods that hold no quantity.
 	PollPeriod time.Duration
 	// RestartGrace is how long a restarted kubelet gets to learn its pods and
 	// plugins again before a changed report is believed.
@@ -45,7 +45,8 @@ type Config struct {
 	// pods, as the scheduler's does. Otherwise it covers those that the kubelet lists.
 	WatchPods bool
 
-	Machine *machine.Topology
+	// Machine returns the topology as it is now.
+	Machine func() *machine.Topology
 	Kubelet *client.Client
 	API     dynamic.Interface
 }
@@ -139,7 +140,7 @@ func (r *reporter) refresh(ctx context.Context, lost signal) time.Duration {
 	if r.pods != nil {
 		phases = r.pods.phases()
 	}
-	snapshot, err := zones.Read(callCtx, r.Kubelet, r.Machine)
+	snapshot, err := zones.Read(callCtx, r.Kubelet, r.Machine())
 	r.lost = lost.take() || r.lost || errors.Is(err, client.ErrUnreachable)
 	if err != nil {
 		if ctx.Err() == nil {
