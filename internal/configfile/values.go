@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"reflect"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -68,10 +69,15 @@ func (u *Uint32) UnmarshalText(text []byte) error {
 // would name no key.
 type Quantity struct{ Value resource.Quantity }
 
+// boundedQuantity keeps out long numbers and exponents, which take for ever to parse.
+var boundedQuantity = regexp.MustCompile(`^[-+]?[\d.]{1,40}([eE][-+]?\d{1,2}|[A-Za-z]{0,2})$`)
+
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (q *Quantity) UnmarshalText(text []byte) (err error) {
-	if q.Value, err = resource.ParseQuantity(strings.TrimSpace(string(text))); err != nil {
-		return BadValue(text, "a quantity such as 512Mi or 2Gi")
+	if trimmed := strings.TrimSpace(string(text)); boundedQuantity.MatchString(trimmed) {
+		if q.Value, err = resource.ParseQuantity(trimmed); err == nil {
+			return nil
+		}
 	}
-	return nil
+	return BadValue(text, "a quantity such as 512Mi or 2Gi")
 }

@@ -73,11 +73,8 @@ func (s scanner) names() []string {
 func (s scanner) zones() []resourceplugin.Zone {
 	nics, names := s.config.Interfaces, s.names()
 	if len(nics) == 0 {
-		for _, name := range names {
-			// A virtual function's bandwidth is part of its physical function's.
-			if s.has(name, "device") && !s.has(name, "device/physfn") {
-				nics = append(nics, Interface{Name: name})
-			}
+		for _, name := range s.links(names) {
+			nics = append(nics, Interface{Name: name})
 		}
 	}
 	var zones []resourceplugin.Zone
@@ -98,15 +95,22 @@ func (s scanner) has(name, file string) bool {
 	return err == nil
 }
 
+func (s scanner) text(name, file string) string {
+	text, _ := os.ReadFile(filepath.Join(s.dir, name, file))
+	return strings.TrimSpace(string(text))
+}
+
 // down is false for the state "unknown", in which many drivers leave a working link.
 func (s scanner) down(name string) bool {
-	state, _ := os.ReadFile(filepath.Join(s.dir, name, "operstate"))
-	return slices.Contains([]string{"down", "lowerlayerdown"}, strings.TrimSpace(string(state)))
+	return slices.Contains([]string{"down", "lowerlayerdown"}, s.text(name, "operstate"))
 }
 
 func (s scanner) speed(nic Interface) int {
 	if nic.SpeedMbps > 0 {
 		return int(nic.SpeedMbps)
+	}
+	if s.isBond(nic.Name) {
+		return s.bondSpeed(nic.Name)
 	}
 	return readNumber(filepath.Join(s.dir, nic.Name, "speed"))
 }
@@ -117,6 +121,9 @@ func (s scanner) node(nic Interface) int {
 	}
 	if len(s.nodes) == 1 {
 		return s.nodes[0]
+	}
+	if s.isBond(nic.Name) {
+		return s.bondNode(nic.Name)
 	}
 	// A virtio or USB NIC has no node of its own: the PCI device above it has.
 	device, err := filepath.EvalSymlinks(filepath.Join(s.dir, nic.Name, "device"))

@@ -30,16 +30,18 @@ func Plugin(topology *machine.Topology, config Config, dir string) (resourceplug
 	for _, node := range topology.Nodes {
 		s.nodes = append(s.nodes, node.ID)
 	}
-	return resourceplugin.Plugin{Resource: Resource, Zones: s.zones, Hints: s.hints, Allocate: allocate, Keep: stillPresent}, s.validate()
+	return resourceplugin.Plugin{Resource: Resource, Zones: s.zones, Hints: s.hints, Allocate: s.allocate, Keep: stillPresent}, s.validate()
 }
 
-// room is State.Free, less what was granted on a NIC while it was on another NUMA node.
-func room(request resourceplugin.Request, state *resourceplugin.State) []resourceplugin.Amount {
+// room is State.Free, less what was granted on a NIC while it was on another NUMA
+// node, or not yet part of a bond.
+func (s scanner) room(request resourceplugin.Request, state *resourceplugin.State) []resourceplugin.Amount {
 	nics := state.Free(Resource, request)
 	for _, grant := range slices.DeleteFunc(state.Grants(Resource), request.Replaces) {
 		for _, held := range grant.Amounts {
+			master := s.master(held.Name)
 			for i, nic := range nics {
-				if nic.Name == held.Name && nic.Node != held.Node {
+				if nic.Name == held.Name && nic.Node != held.Node || nic.Name == master {
 					nics[i].Quantity = max(0, nic.Quantity-held.Quantity)
 				}
 			}
@@ -49,10 +51,10 @@ func room(request resourceplugin.Request, state *resourceplugin.State) []resourc
 }
 
 // withRoom returns the NICs that can take the whole request: it is never split.
-func withRoom(request resourceplugin.Request, state *resourceplugin.State) ([]resourceplugin.Amount, error) {
+func (s scanner) withRoom(request resourceplugin.Request, state *resourceplugin.State) ([]resourceplugin.Amount, error) {
 	var fitting []resourceplugin.Amount
 	var free []string
-	for _, nic := range room(request, state) {
+	for _, nic := range s.room(request, state) {
 		free = append(free, fmt.Sprintf("%.0f on %s", nic.Quantity, nic.Name))
 		if nic.Quantity >= request.Quantity {
 			fitting = append(fitting, nic)
@@ -68,7 +70,7 @@ func withRoom(request resourceplugin.Request, state *resourceplugin.State) ([]re
 }
 
 func (s scanner) hints(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) ([]resourceplugin.Hint, error) {
-	nics, err := withRoom(request, state)
+	nics, err := s.withRoom(request, state)
 	if err != nil {
 		return nil, err
 	}
@@ -82,8 +84,8 @@ func (s scanner) hints(_ context.Context, request resourceplugin.Request, state 
 	return resourceplugin.NodeHints(s.nodes, fits, fits), nil
 }
 
-func allocate(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
-	nics, err := withRoom(request, state)
+func (s scanner) allocate(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
+	nics, err := s.withRoom(request, state)
 	if err != nil {
 		return resourceplugin.Allocation{}, err
 	}
