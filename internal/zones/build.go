@@ -171,7 +171,8 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 				if !bound {
 					continue
 				}
-				if !placement.CPUs.IsEmpty() {
+				// The bundled plugins give the charge itself, which a pod-level request can make larger.
+				if !placement.CPUs.IsEmpty() && pod.Annotations[annotationNUMABind] != "true" {
 					quantities = spread(placement.request, quantities)
 				}
 			}
@@ -185,7 +186,7 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 			}
 		}
 	}
-	b.addStaticGrants(pod, hold)
+	b.addStaticGrants(pod, placements, hold)
 	return err
 }
 
@@ -199,12 +200,20 @@ func spread(request float64, pool []*api.TopologyAwareQuantity) []*api.TopologyA
 }
 
 // addStaticGrants counts what the kubelet's static CPU and memory managers gave a pod.
-func (b *builder) addStaticGrants(pod client.Pod, hold func(*Zone, v1.ResourceName, float64)) {
+// The kubelet shows plugins' grants in the same fields, and those have been counted.
+func (b *builder) addStaticGrants(pod client.Pod, placements map[string]Placement, hold func(*Zone, v1.ResourceName, float64)) {
 	cpus := toCPUSet(pod.GetCpuIds())
 	var memory []*podresourcesv1.ContainerMemory
 	for _, container := range pod.Containers {
 		cpus = cpus.Union(toCPUSet(container.GetCpuIds()))
-		memory = append(memory, container.GetMemory()...)
+		for _, block := range container.GetMemory() {
+			if !slices.ContainsFunc(container.Resources, func(r *api.TopologyAwareResource) bool { return r.GetResourceName() == block.GetMemoryType() }) {
+				memory = append(memory, block)
+			}
+		}
+	}
+	for _, placement := range placements {
+		cpus = cpus.Difference(placement.Exclusive)
 	}
 	if len(pod.GetMemory()) > 0 {
 		// The containers' blocks are carved from the pod's.

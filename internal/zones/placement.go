@@ -20,6 +20,10 @@ type Placement struct {
 	Mems string
 	// Dedicated is set if the CPUs are the pod's own, rather than a pool.
 	Dedicated bool
+	// Exclusive is what the kubelet keeps other pods off, if it says. It may be less than CPUs, or more.
+	Exclusive cpuset.CPUSet
+	// NUMABound is set if the pod asks to stay on its NUMA nodes.
+	NUMABound bool
 
 	request        float64
 	dedicatedLevel bool
@@ -37,7 +41,7 @@ func (s *Snapshot) Placements() []Placement {
 			}
 		}
 	}
-	// The protocol has no word for "dedicated", so it is told from signs.
+	// Not every plugin names its exclusive CPUs, so they are also told from signs.
 	for i, p := range all {
 		switch {
 		case p.Dedicated:
@@ -55,9 +59,13 @@ func (s *Snapshot) Placements() []Placement {
 
 func place(pod client.Pod, container client.Container, status *api.PodStatus) Placement {
 	p := Placement{Pod: nameOf(pod), Container: container.GetName(), CPUs: toCPUSet(container.GetCpuIds())}
-	p.Dedicated = !p.CPUs.IsEmpty()
+	granted := statusOf(status, container.GetName())
+	// A bad list or annotation counts as none. Zones reports the second.
+	p.Exclusive, _ = cpuset.Parse(granted.GetExclusiveCpus())
+	p.NUMABound, _ = numaBound(pod)
+	p.Dedicated = !p.CPUs.IsEmpty() || !p.Exclusive.IsEmpty()
 	p.dedicatedLevel = pod.Annotations[pluginapi.AnnotationQoSLevel] == pluginapi.QoSLevelDedicated
-	for _, allocation := range allocationsOf(status, container.GetName()) {
+	for _, allocation := range granted.GetAllocations() {
 		cgroup := allocation.GetCgroup()
 		if cpus, err := cpuset.Parse(cgroup[pluginapi.PropertyCpusetCpus]); err == nil && !cpus.IsEmpty() {
 			p.CPUs = cpus
@@ -75,10 +83,10 @@ func place(pod client.Pod, container client.Container, status *api.PodStatus) Pl
 	return p
 }
 
-func allocationsOf(pod *api.PodStatus, container string) []*api.AllocationStatus {
+func statusOf(pod *api.PodStatus, container string) *api.ContainerStatus {
 	for _, status := range pod.GetContainers() {
 		if status.GetName() == container {
-			return status.GetAllocations()
+			return status
 		}
 	}
 	return nil

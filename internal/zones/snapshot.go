@@ -12,7 +12,10 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/client"
 )
 
-const annotationMemoryEnhancement = "katalyst.kubewharf.io/memory_enhancement"
+const (
+	annotationMemoryEnhancement = "katalyst.kubewharf.io/memory_enhancement"
+	annotationNUMABind          = "resource-plugins.kubeletresourceplugins.github.io/numa-bind"
+)
 
 // Snapshot is the node as read from sysfs and the kubelet. The parts are read
 // one after another, so a pod can be in one and missing from the next.
@@ -69,8 +72,11 @@ func (s *Snapshot) statuses() map[PodName]*api.PodStatus {
 	return byName
 }
 
-// numaBound reports whether the pod asks Katalyst to bind it to NUMA nodes.
+// numaBound reports whether the pod asks the bundled plugins or Katalyst to bind it to NUMA nodes.
 func numaBound(pod client.Pod) (bool, error) {
+	if pod.Annotations[annotationNUMABind] == "true" {
+		return true, nil
+	}
 	text := pod.Annotations[annotationMemoryEnhancement]
 	if text == "" {
 		return false, nil

@@ -252,3 +252,23 @@ func TestAReplacementIsToldFromThePodItReplaces(t *testing.T) {
 	s.Status.Pods = append(s.Status.Pods, old)
 	expect(t, holdings(cleanZones(t, s)), "Numa 0 a-uid x/a=1")
 }
+
+func TestAGrantThatIsAlsoInUpstreamsFieldsCountsOnce(t *testing.T) {
+	for _, pluginIsUp := range []bool{true, false} {
+		s := twoSockets()
+		if pluginIsUp {
+			s.supply("cpu", quantities{on(0, 4)}, quantities{on(0, 3)})
+			s.supply("memory", quantities{on(0, 1<<30)}, quantities{on(0, 1<<30)})
+		}
+		s.run(testPod{
+			name: "db", cpus: "1-3", request: 2.5, granted: map[string]quantities{"cpu": {on(0, 2)}, "memory": {on(0, 1<<20)}},
+			upstream: &podresourcesv1.ContainerResources{CpuIds: []int64{2, 3}, Memory: []*podresourcesv1.ContainerMemory{{
+				MemoryType: "memory", Size: 1 << 20, Topology: &podresourcesv1.TopologyInfo{Nodes: []*podresourcesv1.NUMANode{{ID: 0}}},
+			}}},
+		})
+		s.Status.Pods[0].Containers[0].ExclusiveCpus = "2-3"
+		s.run(testPod{name: "edge", cpus: "4-7", request: 0.5, granted: map[string]quantities{"cpu": {on(1, 0.5)}}, annotations: map[string]string{annotationNUMABind: "true"}})
+		tree, _ := s.Zones()
+		expect(t, holdings(tree), "Numa 0 db-uid cpu=2,memory=1Mi", "Numa 1 edge-uid cpu=500m")
+	}
+}

@@ -11,7 +11,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 	names "k8s.io/apimachinery/pkg/util/validation"
-	"k8s.io/utils/cpuset"
 
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -117,25 +116,6 @@ func (m Machine) value(property, text string) (string, error) {
 		return "", nil
 	}
 	return "", fmt.Errorf("%s %d is not between %d and %d", property, number, limits.low, limits.high)
-}
-
-func list(property, text string, present cpuset.CPUSet, limit int) (string, error) {
-	// cpuset.Parse expands ranges, so "0-2000000000" has to be stopped first.
-	for _, field := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '-' }) {
-		if id, err := strconv.Atoi(field); err != nil {
-			return "", fmt.Errorf("%s %.64q: %.32q is not a number", property, text, field)
-		} else if id >= limit {
-			return "", fmt.Errorf("%s %.64q: %d does not exist", property, text, id)
-		}
-	}
-	ids, err := cpuset.Parse(text)
-	if err != nil {
-		return "", fmt.Errorf("%s %.64q: %w", property, text, err)
-	}
-	if !ids.IsSubsetOf(present) {
-		return "", fmt.Errorf("%s %.64q: %.64s does not exist or is offline (the machine has %s)", property, text, ids.Difference(present), present)
-	}
-	return ids.String(), nil
 }
 
 func envs(values map[string]string) error {

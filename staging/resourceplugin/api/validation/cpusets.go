@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"fmt"
 
+	"k8s.io/utils/cpuset"
+
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -25,4 +27,13 @@ func (m Machine) Defaults(defaults *extension.Cpusets) (*extension.Cpusets, erro
 	cpus, cpusErr := list("default CPUs", defaults.GetCpus(), m.CPUs, maxCPUs)
 	mems, memsErr := list("default memory nodes", defaults.GetMems(), m.Nodes, maxNodes)
 	return &extension.Cpusets{Cpus: cpus, Mems: mems}, cmp.Or(cpusErr, memsErr)
+}
+
+// CPUList checks a list of the machine's CPUs, and returns them.
+func (m Machine) CPUList(text string) (cpuset.CPUSet, error) {
+	checked, err := list("CPUs", text, m.CPUs, maxCPUs)
+	if err != nil {
+		return cpuset.New(), err
+	}
+	return cpuset.Parse(checked)
 }

@@ -27,6 +27,8 @@ type lister struct {
 	upstream   podresourcesv1.PodResourcesListerServer
 	view       func() *resourcemanager.View
 	activePods func() []*v1.Pod
+	// cpuNodes returns the NUMA node of each online CPU.
+	cpuNodes func() map[int]int
 	// foldSidecars counts restartable init containers under the main one.
 	// Katalyst's reporter fails on a container that is not in spec.containers.
 	foldSidecars bool
@@ -49,9 +51,14 @@ func (l *lister) List(ctx context.Context, r *podresourcesv1.ListPodResourcesReq
 	if err != nil {
 		return nil, err
 	}
-	pods := l.encodeAll(reply.PodResources)
+	view := l.view()
+	pods := l.encodeAll(reply.PodResources, view)
 	for i, pod := range reply.PodResources {
-		if pods[i] != nil && l.foldSidecars {
+		if pods[i] == nil {
+			continue
+		}
+		fillPinned(pod, view.Pinned[pods[i].spec.UID], pods[i].allocations)
+		if l.foldSidecars {
 			foldContainers(pod, pods[i].spec)
 		}
 	}
@@ -86,8 +93,8 @@ func (l *lister) List(ctx context.Context, r *podresourcesv1.ListPodResourcesReq
 }
 
 // encodeAll returns the added fields for each pod of a reply, or nil for one that has just left.
-func (l *lister) encodeAll(pods []*podresourcesv1.PodResources) []*encodedPod {
-	view, active := l.view(), l.activePods()
+func (l *lister) encodeAll(pods []*podresourcesv1.PodResources, view *resourcemanager.View) []*encodedPod {
+	active := l.activePods()
 	// Replies have no UID, and a static pod can share its name with its predecessor.
 	byName := make(map[types.NamespacedName][]*v1.Pod, len(active))
 	for _, spec := range active {
@@ -150,10 +157,12 @@ func (l *lister) Get(ctx context.Context, r *podresourcesv1.GetPodResourcesReque
 		if spec.Namespace != r.PodNamespace || spec.Name != r.PodName {
 			continue
 		}
+		view := l.view()
+		fillPinned(reply.PodResources, view.Pinned[spec.UID], view.Pods[spec.UID])
 		if l.foldSidecars {
 			foldContainers(reply.PodResources, spec)
 		}
-		encoded := l.encode(spec, l.view().Pods[spec.UID])
+		encoded := l.encode(spec, view.Pods[spec.UID])
 		encoded.attachContainers(reply.PodResources)
 		reply.PodResources.ProtoReflect().SetUnknown(encoded.metadata)
 		break
@@ -166,7 +175,9 @@ func (l *lister) GetAllocatableResources(ctx context.Context, r *podresourcesv1.
 	if err != nil {
 		return nil, err
 	}
-	reply.ProtoReflect().SetUnknown(marshal(l.view().Allocatable))
+	view := l.view()
+	fillAllocatable(reply, view, l.cpuNodes)
+	reply.ProtoReflect().SetUnknown(marshal(view.Allocatable))
 	return reply, nil
 }
 

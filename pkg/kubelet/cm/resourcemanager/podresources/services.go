@@ -3,6 +3,7 @@ package podresources
 import (
 	"context"
 	"errors"
+	"os"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -15,6 +16,8 @@ import (
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
+var system = os.DirFS("/sys/devices/system")
+
 var errGateOff = status.Error(codes.FailedPrecondition, "the kubelet's QoSResourceManager feature gate is off")
 
 // Extend adds the manager's services to the kubelet's pod-resources server, and
@@ -26,12 +29,12 @@ func Extend(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upst
 	if manager == nil {
 		return upstream
 	}
-	return &lister{upstream: upstream, view: manager.View, activePods: activePods}
+	return &lister{upstream: upstream, view: manager.View, activePods: activePods, cpuNodes: followCPUNodes(system)}
 }
 
 // RegisterKatalyst adds what Katalyst expects on resource-plugins/kubelet.sock to a server.
 func RegisterKatalyst(server grpc.ServiceRegistrar, manager *resourcemanager.Manager, upstream podresourcesv1.PodResourcesListerServer, activePods func() []*v1.Pod) {
-	podresourcesv1.RegisterPodResourcesListerServer(server, &lister{upstream: upstream, view: manager.View, activePods: activePods, foldSidecars: true})
+	podresourcesv1.RegisterPodResourcesListerServer(server, &lister{upstream: upstream, view: manager.View, activePods: activePods, cpuNodes: followCPUNodes(system), foldSidecars: true})
 	pluginapi.RegisterRegistrationServer(server, &registration{manager: manager})
 }
 

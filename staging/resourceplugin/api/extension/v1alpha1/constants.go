@@ -8,6 +8,10 @@ const RevisionTrailer = "resource-plugin-revision"
 // PodRequestsMetadata is the gRPC metadata key that holds a marshalled PodRequests.
 const PodRequestsMetadata = "resource-plugin-pod-requests-bin"
 
-// AnnotationExclusiveCPUs, in the entry that sets CpusetCpus, lists the CPUs that
+// AnnotationExclusiveCPUs lists, in the entry that sets CpusetCpus, the CPUs that
 // the kubelet is to keep every other container off. It does not reach the container.
 const AnnotationExclusiveCPUs = "resource-plugins.kubeletresourceplugins.github.io/exclusive-cpus"
+
+// AnnotationAllocatableCPUs lists, on a NUMA node's allocatable quantity of cpu, the
+// CPUs that it counts. Pod-resources shows them as its allocatable cpu_ids.
+const AnnotationAllocatableCPUs = "resource-plugins.kubeletresourceplugins.github.io/allocatable-cpus"

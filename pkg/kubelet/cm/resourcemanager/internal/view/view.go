@@ -8,6 +8,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
@@ -22,8 +23,18 @@ type View struct {
 	// Pods leaves out those about which no plugin has anything to say.
 	Pods        map[types.UID]*podresourcesapi.PodAllocations
 	Allocatable *podresourcesapi.AllocatableExtension
+	// Pinned is by pod and container. Unlike the rest, it is made anew for each View.
+	Pinned map[types.UID]map[string]Pinned
 
 	outdated chan struct{}
+}
+
+// Pinned is what a container has in the sense of upstream's static managers.
+type Pinned struct {
+	// CPUs is exclusive. One that several containers of a pod share is listed for only one of them.
+	CPUs cpuset.CPUSet
+	// Memory means that its quantities of memory are its own, and not those of a pool.
+	Memory bool
 }
 
 // Outdated is closed when there may be a newer View.
@@ -59,6 +70,9 @@ func (c *Cache) Get(s *store.Store) *View {
 	// The zones of a plugin that stands by would look free for ever.
 	supplies := s.Supplies(func(pl *store.Plugin) bool { return pl.StandingBy() == "" })
 	view := &View{Pods: make(map[types.UID]*podresourcesapi.PodAllocations, len(c.last.Pods)), Allocatable: reuse(c.last.Allocatable, allocatableView(supplies)), outdated: make(chan struct{})}
+	view.Pinned = map[types.UID]map[string]Pinned{}
+	// A plugin that states defaults leaves unbound containers without quantities.
+	stated := s.Defaults().Mems != ""
 	if c.unchanged == nil {
 		c.unchanged = sets.New[types.UID]()
 	}
@@ -71,6 +85,9 @@ func (c *Cache) Get(s *store.Store) *View {
 		if allocations != nil {
 			view.Pods[p.UID] = allocations
 		}
+		if pinned := pinnedView(s, p, stated); len(pinned) > 0 {
+			view.Pinned[p.UID] = pinned
+		}
 	}
 	c.last, c.current = *view, view
 	return view
@@ -81,6 +98,35 @@ func reuse[M proto.Message](old, fresh M) M {
 		return old
 	}
 	return fresh
+}
+
+func pinnedView(s *store.Store, p *record.Pod, ownMemory bool) map[string]Pinned {
+	pinned := map[string]Pinned{}
+	// owners has those with exclusive CPUs, with the main container first.
+	var owners []string
+	var listed, unused cpuset.CPUSet
+	for _, need := range p.Needs() {
+		name := need.Container.Name
+		if _, seen := pinned[name]; seen || need.Container.Type == pluginapi.ContainerType_INIT {
+			continue
+		}
+		exclusive := s.ExclusiveCPUs(p, name)
+		if exclusive.IsEmpty() {
+			if ownMemory {
+				pinned[name] = Pinned{Memory: true}
+			}
+			continue
+		}
+		// The kubelet has checked the list.
+		running, _ := cpuset.Parse(p.Current(name).CPUs)
+		pinned[name] = Pinned{CPUs: exclusive.Intersection(running).Difference(listed), Memory: true}
+		owners, listed, unused = append(owners, name), listed.Union(pinned[name].CPUs), unused.Union(exclusive)
+	}
+	// CPUs that are only kept idle are not free either.
+	if len(owners) > 0 {
+		pinned[owners[0]] = Pinned{CPUs: pinned[owners[0]].CPUs.Union(unused.Difference(listed)), Memory: true}
+	}
+	return pinned
 }
 
 func allocationsView(p *record.Pod) *podresourcesapi.PodAllocations {
