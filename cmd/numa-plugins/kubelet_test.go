@@ -50,7 +50,7 @@ func bootKubelet(n *node) *kubelet {
 	}
 
 	config := resourcemanager.Config{
-		Dir: k.dir, Node: &v1.ObjectReference{}, Recorder: &record.FakeRecorder{}, BootID: rand.Text(), CPUs: n.topology.CPUs(),
+		Dir: k.dir, Node: &v1.ObjectReference{}, Recorder: &record.FakeRecorder{}, BootID: rand.Text(), CPUs: n.topology.CPUs(), CPUNodes: map[int]int{},
 		TopologyPolicy: topologymanager.PolicyNone, TopologyScope: topologymanager.ContainerTopologyScope, Merge: k.merge,
 	}
 	if n.restricted {
@@ -62,9 +62,12 @@ func bootKubelet(n *node) *kubelet {
 	var nodes []cadvisor.Node
 	for _, node := range n.topology.Nodes {
 		nodes, config.NUMANodes = append(nodes, cadvisor.Node{Id: node.ID}), config.NUMANodes|numa.MaskOf(node.ID)
+		for _, cpu := range node.CPUs().List() {
+			config.CPUNodes[cpu] = node.ID
+		}
 	}
 	var err error
-	k.topology, err = topologymanager.NewManager(logr.Discard(), nodes, config.TopologyPolicy, config.TopologyScope, nil)
+	k.topology, err = topologymanager.NewManager(logr.Discard(), nodes, config.TopologyPolicy, config.TopologyScope, map[string]string{topologymanager.MaxAllowableNUMANodes: "64"})
 	require.NoError(n.t, err)
 	k.topology.AddHintProvider(logr.Discard(), k)
 	k.manager, err = resourcemanager.New(logr.Discard(), config)
@@ -165,23 +168,26 @@ func (k *kubelet) AllocatePod(logr.Logger, *v1.Pod, lifecycle.Operation) error {
 	return errors.New("no test has pod-level resources")
 }
 
-// preferredHints converts the hints that can win under the restricted policy.
-// With the rest, the unpatched merge takes seconds on eight NUMA nodes.
+// preferredHints converts the hints that can win under the restricted policy: those that
+// every plugin prefers. The patches do as much, and the unpatched merge would try each combination.
 func preferredHints(hints map[string][]numa.Hint) map[string][]topologymanager.TopologyHint {
-	converted := map[string][]topologymanager.TopologyHint{}
-	for resource, list := range hints {
-		if list == nil {
-			continue
-		}
-		converted[resource] = []topologymanager.TopologyHint{}
-		for _, hint := range list {
-			if hint.Preferred {
-				mask, _ := bitmask.NewBitMask(hint.Mask.Nodes()...) // A Mask's nodes are in range.
-				converted[resource] = append(converted[resource], topologymanager.TopologyHint{NUMANodeAffinity: mask, Preferred: true})
-			}
+	var lists [][]numa.Hint
+	for _, list := range hints {
+		if list != nil {
+			lists = append(lists, list)
 		}
 	}
-	return converted
+	if len(lists) == 0 {
+		return nil
+	}
+	converted := []topologymanager.TopologyHint{}
+	for _, hint := range numa.MergeCandidates(lists, ^numa.Mask(0)) {
+		if hint.Preferred {
+			mask, _ := bitmask.NewBitMask(hint.Mask.Nodes()...) // A Mask's nodes are in range.
+			converted = append(converted, topologymanager.TopologyHint{NUMANodeAffinity: mask, Preferred: true})
+		}
+	}
+	return map[string][]topologymanager.TopologyHint{"plugins": converted}
 }
 
 func plainHint(hint topologymanager.TopologyHint) numa.Hint {

@@ -18,6 +18,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/static"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
@@ -39,8 +40,10 @@ type options struct {
 	rootDir    string
 	stateDir   string
 	hostRoot   string
-	check      bool
-	verbose    bool
+	// kubeletConfig is the file to translate instead of serving.
+	kubeletConfig string
+	check         bool
+	verbose       bool
 }
 
 func main() {
@@ -62,6 +65,7 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 	flags.StringVar(&o.rootDir, "kubelet-root-dir", resourceplugin.DefaultKubeletRootDir, "the kubelet's --root-dir")
 	flags.StringVar(&o.stateDir, "state-dir", "", "where allocations are kept (default plugins/numa-plugins under the kubelet's root)")
 	flags.StringVar(&o.hostRoot, "host-root", "/", "where the host's proc, sys and run are, for cpu.isolation")
+	flags.StringVar(&o.kubeletConfig, "from-kubelet-config", "", "print the settings that match the static managers in a kubelet's configuration file, and exit")
 	flags.BoolVar(&o.check, "check", false, "check the settings against this machine, print what would be offered, and exit")
 	flags.BoolVar(&o.verbose, "verbose", false, "log each allocation and release")
 	if err := flags.Parse(args); err != nil {
@@ -94,38 +98,39 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		level = slog.LevelDebug
 	}
 	logger := slog.New(slog.NewTextHandler(stderr, &slog.HandlerOptions{Level: level}))
+	hardware, err := machine.Follow(os.DirFS("/sys"))
+	if err != nil {
+		return err
+	}
+	topology := hardware.Current()
+	if o.kubeletConfig != "" {
+		settings, err := static.Translate(o.kubeletConfig, topology)
+		if err == nil {
+			_, err = io.WriteString(stdout, settings)
+		}
+		return err
+	}
 	c, err := loadConfig(o.configFile)
 	if err != nil {
 		return err
 	}
-	topology, err := machine.Discover()
-	if err != nil {
-		return err
-	}
-	plugins, err := newPlugins(o, c, topology)
+	s, err := newService(o, c, hardware, logger)
 	if errors.Is(err, nic.ErrUnusable) && !o.check {
 		// Stopping would also keep every pod that needs no NIC waiting for cpu and memory.
 		logger.Error("Serving without a NIC", "err", err)
 	} else if err != nil {
 		return err
 	}
-	host := isolate(plugins, c.CPU.Isolation, o, topology, logger)
+	host := isolate(s.plugins, c.CPU.Isolation, o, topology, logger)
 	if o.check {
-		return errors.Join(printZones(stdout, plugins), host.Check(ctx))
+		return errors.Join(printZones(stdout, s.plugins), pinning.CheckNodeIDs(topology), host.Check(ctx))
+	}
+	if err := pinning.CheckNodeIDs(topology); err != nil {
+		logger.Error("Serving without some NUMA nodes", "err", err)
 	}
 	stopIsolating := host.Start(ctx)
 	defer stopIsolating()
-	server, err := resourceplugin.Start(ctx, resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger}, plugins...)
-	if err != nil {
-		return err
-	}
-	if slices.Contains(o.plugins, "nic") {
-		if err := nic.WatchLinks(ctx, server.Refresh); err != nil {
-			logger.Error("Changes to NICs will not be seen until a restart", "err", err)
-		}
-	}
-	server.Wait()
-	return nil
+	return s.run(ctx)
 }
 
 func loadConfig(path string) (c config, err error) {
@@ -139,7 +144,8 @@ func loadConfig(path string) (c config, err error) {
 	return c, nil
 }
 
-func newPlugins(o options, c config, topology *machine.Topology) ([]resourceplugin.Plugin, error) {
+// newService returns a valid service with nic.ErrUnusable too.
+func newService(o options, c config, hardware *machine.Follower, logger *slog.Logger) (*service, error) {
 	cpu, memory := &c.CPU.Config, &c.Memory
 	if !slices.Contains(o.plugins, "cpu") {
 		cpu = nil
@@ -147,10 +153,18 @@ func newPlugins(o options, c config, topology *machine.Topology) ([]resourceplug
 	if !slices.Contains(o.plugins, "memory") {
 		memory = nil
 	}
-	plugins, err := pinning.Plugins(topology, cpu, memory)
-	if err != nil || !slices.Contains(o.plugins, "nic") {
-		return plugins, err
+	pinner, err := pinning.New(hardware.Current, cpu, memory)
+	if err != nil {
+		return nil, err
 	}
-	bandwidth, err := nic.Plugin(topology, c.NIC, "/sys/class/net")
-	return append(plugins, bandwidth), err
+	s := &service{
+		options:  resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger},
+		hardware: hardware, period: machinePeriod, pinner: pinner, plugins: pinner.Plugins(),
+	}
+	if slices.Contains(o.plugins, "nic") {
+		var bandwidth resourceplugin.Plugin
+		bandwidth, err = nic.Plugin(hardware.Current(), c.NIC, "/sys/class/net")
+		s.plugins = append(s.plugins, bandwidth)
+	}
+	return s, err
 }

@@ -31,18 +31,26 @@ func TestMistakesAreNamed(t *testing.T) {
 		return []string{"--config", writeConfig(t, "memory: {reservedMemory: ["+entries+"]}")}
 	}
 	for want, args := range map[string][]string{
-		`unknown plugin "gpu"`:                           {"--plugins", "cpu,gpu"},
-		"want at least one":                              {"--plugins="},
-		`unexpected argument "cpu"`:                      {"cpu"},
-		"no such file":                                   {"--config", "/nonexistent.yaml"},
-		`unknown field "cpu.reservedCpus"`:               {"--config", writeConfig(t, "cpu: {reservedCpus: 0}")},
-		`"cpu.reservedCPUs": bad value "a"`:              {"--config", writeConfig(t, "cpu: {reservedCPUs: a}")},
-		"cpu.reservedCPUs: 99999 is not":                 {"--config", writeConfig(t, "cpu: {reservedCPUs: 99999}")},
-		"[0].numaNode: the machine has no NUMA node 999": reserve("{numaNode: 999}"),
-		"[0].limits.memory: 1Ei is not between":          reserve("{limits: {memory: 1Ei}}"),
-		"[0].limits.memory: 500m is less than a byte":    reserve("{limits: {memory: 500m}}"),
-		"the machine has no hugepages-3Mi":               reserve("{limits: {hugepages-3Mi: 3Mi}}"),
-		"[1].limits.memory: NUMA node 0 is listed twice": reserve("{limits: {memory: 1Mi}}, {limits: {memory: 1Mi}}"),
+		`unknown plugin "gpu"`:                                                       {"--plugins", "cpu,gpu"},
+		"want at least one":                                                          {"--plugins="},
+		`unexpected argument "cpu"`:                                                  {"cpu"},
+		"no such file":                                                               {"--config", "/nonexistent.yaml"},
+		`unknown field "cpu.reservedCpus"`:                                           {"--config", writeConfig(t, "cpu: {reservedCpus: 0}")},
+		`"cpu.reservedCPUs": bad value "a"`:                                          {"--config", writeConfig(t, "cpu: {reservedCPUs: a}")},
+		"cpu.reservedCPUs: 99999 is not":                                             {"--config", writeConfig(t, "cpu: {reservedCPUs: 99999}")},
+		"[0].numaNode: the machine has no NUMA node 999":                             reserve("{numaNode: 999}"),
+		"[0].limits.memory: 1Ei is not between":                                      reserve("{limits: {memory: 1Ei}}"),
+		"[0].limits.memory: 500m is less than a byte":                                reserve("{limits: {memory: 500m}}"),
+		"[0].limits.memory: 2000m is only 2 bytes":                                   reserve("{limits: {memory: 2000m}}"),
+		`[0].limits.memory: bad value "1e-999999999"`:                                reserve("{limits: {memory: 1e-999999999}}"),
+		`[0].limits.memory: bad value "1e999999999"`:                                 reserve("{limits: {memory: 1e999999999}}"),
+		`memory.cpulessNodes: bad value "true"`:                                      {"--config", writeConfig(t, "memory: {cpulessNodes: true}")},
+		`memory.gpuResources[0]: bad value "["`:                                      {"--config", writeConfig(t, "memory: {gpuResources: ['[']}")},
+		`cpu.reservedNamespaces[0]: bad value "["`:                                   {"--config", writeConfig(t, "cpu: {reservedNamespaces: ['[']}")},
+		`cpu.allowedAnnotations[0]: bad value "all": want one of exclusive-domain, `: {"--config", writeConfig(t, "cpu: {allowedAnnotations: [all]}")},
+		"want KubeletConfiguration":                                                  {"--from-kubelet-config", writeConfig(t, "kind: Pod")},
+		"the machine has no hugepages-3Mi":                                           reserve("{limits: {hugepages-3Mi: 3Mi}}"),
+		"[1].limits.memory: NUMA node 0 is listed twice":                             reserve("{limits: {memory: 1Mi}}, {limits: {memory: 1Mi}}"),
 	} {
 		require.ErrorContains(t, run(t.Context(), append(args, "--check"), t.Output(), t.Output()), want)
 	}

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
@@ -49,6 +50,8 @@ type requests = map[string]float64
 // pod lists its main container first.
 type pod struct {
 	uid, class, level string
+	namespace         string
+	annotations       map[string]string
 	containers        []*extension.ContainerRequests
 	// The rest is for tests that call the plugins themselves.
 	podLevel, podLimits requests
@@ -81,6 +84,22 @@ func (p *pod) limited(limits requests) *pod {
 	return p
 }
 
+// asking adds annotations in our domain, each as "name=value".
+func (p *pod) asking(annotations ...string) *pod {
+	p.annotations = map[string]string{}
+	for _, annotation := range annotations {
+		name, value, _ := strings.Cut(annotation, "=")
+		p.annotations["resource-plugins.kubeletresourceplugins.github.io/"+name] = value
+	}
+	return p
+}
+
+func (p *pod) allAnnotations() map[string]string {
+	all := map[string]string{api.AnnotationQoSLevel: p.level, api.AnnotationResizing: strconv.FormatBool(p.resizing)}
+	maps.Copy(all, p.annotations)
+	return all
+}
+
 func (p *pod) within(r requests) *pod {
 	p.podLevel, p.podLimits = r, r
 	return p
@@ -93,7 +112,7 @@ func (p *pod) as(class, level string) *pod {
 
 func (p *pod) spec() *v1.Pod {
 	spec := &v1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Name: p.uid, UID: types.UID(p.uid), Annotations: map[string]string{api.AnnotationQoSLevel: p.level}},
+		ObjectMeta: metav1.ObjectMeta{Name: p.uid, Namespace: p.namespace, UID: types.UID(p.uid), Annotations: p.allAnnotations()},
 		Status:     v1.PodStatus{QOSClass: v1.PodQOSClass(p.class)},
 	}
 	for _, c := range p.containers {
@@ -115,9 +134,12 @@ func (p *pod) spec() *v1.Pod {
 // node is a machine with the plugins on their sockets. Its kubelet starts with
 // the first pod, so until then a test can set its policy, or call the plugins itself.
 type node struct {
-	t         testingT
-	root      string
-	topology  *machine.Topology
+	t        testingT
+	root     string
+	topology *machine.Topology
+	// hardware is what the plugins read of the machine, and memory their settings from the next restart.
+	hardware  atomic.Pointer[machine.Topology]
+	memory    pinning.MemoryConfig
 	server    *resourceplugin.Server
 	resources []string
 	clients   map[string]api.ResourcePluginClient
@@ -148,9 +170,10 @@ func (n *node) restart(topology *machine.Topology, config cpupool.Config, more .
 	if n.server != nil {
 		n.server.Stop()
 	}
-	plugins, err := pinning.Plugins(topology, &config, &pinning.MemoryConfig{})
+	n.hardware.Store(topology)
+	pinner, err := pinning.New(n.hardware.Load, &config, &n.memory)
 	require.NoError(n.t, err)
-	plugins = append(plugins, more...)
+	plugins := append(pinner.Plugins(), more...)
 	n.server, err = resourceplugin.Start(context.Background(), resourceplugin.Options{KubeletRootDir: n.root, Logger: slog.New(slog.DiscardHandler)}, plugins...)
 	require.NoError(n.t, err)
 	n.t.Cleanup(n.server.Stop)
@@ -174,7 +197,7 @@ func (n *node) requestFor(p *pod, c *extension.ContainerRequests, resource strin
 	return metadata.AppendToOutgoingContext(n.t.Context(), extension.PodRequestsMetadata, string(siblings)), &api.ResourceRequest{
 		PodUid: p.uid, ContainerName: c.Name, ContainerType: c.Type, NativeQosClass: p.class,
 		ResourceName: resource, ResourceRequests: requests{resource: c.Requests[resource]},
-		Annotations: map[string]string{api.AnnotationQoSLevel: p.level, api.AnnotationResizing: strconv.FormatBool(p.resizing)},
+		Annotations: p.allAnnotations(),
 	}
 }
 

@@ -103,7 +103,7 @@ func TestInitContainersAndSidecars(t *testing.T) {
 		p := n.run(newPod())
 		require.Equal(t, "1-2 on 0 quota -1", n.where("a/main"))
 		require.Equal(t, "3 on 0 quota -1", n.where("a/whole"))
-		require.Equal(t, "0,4-7 on 0-1", n.where("a/init"))
+		require.Equal(t, "0-2,4-7 on 0", n.where("a/init"), "it requests more than the main container has")
 		require.Equal(t, "0,4-7 on 0-1", n.where("a/small"))
 		n.remove(p)
 

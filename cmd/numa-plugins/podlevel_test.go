@@ -80,3 +80,13 @@ func TestAPoolFollowsItsPodsSizeAndLimits(t *testing.T) {
 	require.Empty(t, n.poll()["a/main"].amounts)
 	require.Equal(t, map[uint64]uint64{0: gi}, n.poll()["a/side"].amounts["memory"])
 }
+
+func TestAContainerThatLosesItsSliceGetsItsQuotaBack(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+	p := guaranteed("a", cpus(1)).limited(cpus(1)).with("idle", sidecar, nil).with("side", sidecar, cpus(0.5)).within(requests{"cpu": 2, "memory": 4 * gi})
+	n.ask(p)
+	require.Equal(t, "1 on 0 quota -1", n.where("a/main"))
+	p.resizing, p.container("side").Requests = true, cpus(1)
+	n.ask(p.limited(cpus(1)), "side")
+	require.Equal(t, "1-2 on 0 quota 100000", n.where("a/main"))
+}

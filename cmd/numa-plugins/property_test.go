@@ -114,6 +114,11 @@ func checkMachine(t *rapid.T, topology *machine.Topology, pods []*pod, outcomes 
 			cpus := o.set(api.PropertyCpusetCpus)
 			dedicated := p.level == api.QoSLevelDedicated
 			switch {
+			case c.Type == api.ContainerType_INIT && outcomes[p.uid+"/main"].amounts["cpu"] != nil:
+				main := outcomes[p.uid+"/main"].set(api.PropertyCpusetCpus)
+				require.True(t, main.IsSubsetOf(cpus) && (cpu > float64(main.Size()) || cpus.Equals(main)), "%s is not on %s", cpus, main)
+				require.Empty(t, o.amounts)
+				continue
 			case c.Type == api.ContainerType_INIT || !dedicated && cpu != math.Trunc(cpu):
 				shared = append(shared, o)
 				continue

@@ -29,7 +29,14 @@ var slashComment = regexp.MustCompile(`(?m)^(\x{FEFF}?)[ \t]*//.*`)
 //
 // Quotes never matter, because each value reaches its field as text. So a value's
 // field is a string or an encoding.TextUnmarshaler, such as [Bool] or [Int].
-func Load(path string, config any) error {
+func Load(path string, config any) error { return read(path, config, kjson.DisallowUnknownFields) }
+
+// LoadPart is Load for another program's file, whose other keys it ignores.
+func LoadPart(path string, config any) error {
+	return read(path, config, kjson.DisallowDuplicateFields)
+}
+
+func read(path string, config any, strictness kjson.StrictOption) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -42,13 +49,13 @@ func Load(path string, config any) error {
 	if len(data) > maxSize {
 		return fmt.Errorf("%s: larger than the limit of 1 MiB for a configuration file", path)
 	}
-	if err := decode(data, config); err != nil {
+	if err := decode(data, config, strictness); err != nil {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
 }
 
-func decode(data []byte, config any) error {
+func decode(data []byte, config any, strictness kjson.StrictOption) error {
 	data, err := onlyDocument(slashComment.ReplaceAll(data, []byte("$1")))
 	if err != nil {
 		return err
@@ -56,7 +63,7 @@ func decode(data []byte, config any) error {
 	if data, err = yaml.YAMLToJSONStrict(data); err != nil {
 		return err
 	}
-	unknown, err := kjson.UnmarshalStrict(data, config, kjson.DisallowUnknownFields)
+	unknown, err := kjson.UnmarshalStrict(data, config, strictness)
 	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return describe(mismatch)
 	}

@@ -50,11 +50,11 @@ type HugePages struct {
 
 // CPUs returns all online CPUs.
 func (t *Topology) CPUs() cpuset.CPUSet {
-	all := cpuset.New()
+	var sets []cpuset.CPUSet
 	for _, node := range t.Nodes {
-		all = all.Union(node.CPUs())
+		sets = append(sets, node.CPUs())
 	}
-	return all
+	return cpuset.New().Union(sets...)
 }
 
 // Node returns the NUMA node with the given ID.

@@ -1,6 +1,7 @@
 package resourceplugin
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 )
@@ -26,7 +27,8 @@ type Hint struct {
 // would do on an idle machine, which is what fitsIdle reports.
 //
 // Up to 10 nodes the list is complete. Beyond that it holds the narrowest sets, and
-// the set of all nodes.
+// the set of all nodes. Where even those are too many to try, it holds sets from
+// which no node can be dropped.
 func NodeHints(nodes []int, fits, fitsIdle func(nodes []int) bool) []Hint {
 	hints := []Hint{}
 	narrowest := len(nodes)
@@ -45,6 +47,16 @@ func NodeHints(nodes []int, fits, fitsIdle func(nodes []int) bool) []Hint {
 		}
 		visit(set)
 	}
+	if visited > maxNodeSets {
+		if idle := minimalSets(nodes, fitsIdle); len(idle) > 0 {
+			narrowest = min(narrowest, len(idle[0]))
+		}
+		if len(hints) == 0 {
+			for _, set := range minimalSets(nodes, fits) {
+				visit(set)
+			}
+		}
+	}
 	if len(nodes) > 0 {
 		visit(nodes)
 	}
@@ -52,6 +64,24 @@ func NodeHints(nodes []int, fits, fitsIdle func(nodes []int) bool) []Hint {
 		hints[i].Preferred = len(hints[i].Nodes) <= narrowest
 	}
 	return hints
+}
+
+// minimalSets drops nodes for as long as the rest fit, beginning at each node in
+// turn. It returns the proper subsets that are left, narrowest first.
+func minimalSets(nodes []int, fits func([]int) bool) (sets [][]int) {
+	for first := range nodes {
+		set := nodes
+		for _, dropped := range slices.Concat(nodes[first:], nodes[:first]) {
+			if rest := slices.DeleteFunc(slices.Clone(set), func(node int) bool { return node == dropped }); len(rest) > 0 && fits(rest) {
+				set = rest
+			}
+		}
+		if len(set) < len(nodes) {
+			sets = append(sets, set)
+		}
+	}
+	slices.SortFunc(sets, func(a, b []int) int { return cmp.Or(cmp.Compare(len(a), len(b)), slices.Compare(a, b)) })
+	return slices.CompactFunc(sets, slices.Equal)
 }
 
 // properSubsets yields the non-empty proper subsets by width, in one reused slice.

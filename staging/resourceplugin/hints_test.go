@@ -30,3 +30,17 @@ func TestHintsStayWithinTheLimitOnAnyMachine(t *testing.T) {
 	require.Equal(t, []Hint{{nodes, true}}, NodeHints(nodes, all, all))
 	require.Len(t, heldHints([]int{3}, nodes), maxHints)
 }
+
+func TestAWideRequestFindsTheIdleNodesOfALargeMachine(t *testing.T) {
+	for _, c := range []struct{ nodes, busy, wanted int }{{16, 1, 7}, {32, 3, 4}, {64, 9, 30}} {
+		var nodes []int
+		for node := range c.nodes {
+			nodes = append(nodes, node)
+		}
+		fits := func(set []int) bool {
+			return len(slices.DeleteFunc(slices.Clone(set), func(node int) bool { return node < c.busy })) >= c.wanted
+		}
+		best := NodeHints(nodes, fits, func(set []int) bool { return len(set) >= c.wanted })[0]
+		require.Equal(t, Hint{Nodes: nodes[c.busy:][:c.wanted], Preferred: true}, best)
+	}
+}

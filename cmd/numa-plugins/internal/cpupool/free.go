@@ -14,9 +14,10 @@ type Free struct {
 	classes []class
 }
 
+// class counts its CPUs by NUMA node: all of them, those in whole cores, and the most in one cache.
 type class struct {
-	cpus   cpuset.CPUSet
-	byNode map[int]int
+	cpus                    cpuset.CPUSet
+	byNode, whole, oneCache map[int]int
 }
 
 // Free returns what is left once other containers have taken theirs.
@@ -25,30 +26,51 @@ func (p *Pool) Free(taken cpuset.CPUSet) Free {
 		// Grants made under other settings cover the floor, so the shared pool needs another.
 		taken = taken.Union(lowest(p.Shared(taken), 1))
 	}
+	if p.domain != "" {
+		taken = p.WithDomains(taken.Union(p.reserved, p.floor))
+	}
 	free := Free{pool: p}
 	for _, all := range p.classes {
-		c := class{cpus: p.usable(all.Difference(taken)), byNode: map[int]int{}}
+		c := class{cpus: p.usable(all.Difference(taken)), byNode: map[int]int{}, whole: map[int]int{}, oneCache: map[int]int{}}
+		byCache := map[int]int{}
 		for _, node := range p.topology.Nodes {
-			c.byNode[node.ID] = node.CPUs().Intersection(c.cpus).Size()
+			for _, core := range node.Cores {
+				n := core.CPUs.Intersection(c.cpus).Size()
+				c.byNode[node.ID] += n
+				c.whole[node.ID] += n / p.threads * p.threads
+				byCache[core.L3] += n
+				c.oneCache[node.ID] = max(c.oneCache[node.ID], byCache[core.L3])
+			}
 		}
 		free.classes = append(free.classes, c)
 	}
 	return free
 }
 
-func (c class) count(nodes []int) int {
-	total := 0
+func total(byNode map[int]int, nodes []int) int {
+	sum := 0
 	for _, node := range nodes {
-		total += c.byNode[node]
+		sum += byNode[node]
 	}
-	return total
+	return sum
+}
+
+// ByNode counts the CPUs of each NUMA node, once for each kind that is not mixed with another.
+func (f Free) ByNode() []map[int]int {
+	var counts []map[int]int
+	for _, c := range f.classes {
+		if !c.cpus.IsEmpty() {
+			counts = append(counts, c.byNode)
+		}
+	}
+	return counts
 }
 
 // Most returns the largest request that the NUMA nodes can serve.
 func (f Free) Most(nodes []int) int {
 	most := 0
 	for _, c := range f.classes {
-		most = max(most, c.count(nodes))
+		most = max(most, total(c.byNode, nodes))
 	}
 	return most
 }
@@ -58,12 +80,50 @@ func (f Free) Contains(cpus cpuset.CPUSet) bool {
 	return slices.ContainsFunc(f.classes, func(c class) bool { return cpus.IsSubsetOf(c.cpus) }) && f.pool.usable(cpus).Equals(cpus)
 }
 
-// FitsOneCache reports whether one L3 cache of the nodes has n CPUs free.
-func (f Free) FitsOneCache(nodes []int, n int) bool {
-	return slices.ContainsFunc(f.classes, func(c class) bool {
-		caches := groupBy(f.pool.cores(nodes, c.cpus, cpuset.New()), byCache)
-		return slices.ContainsFunc(caches, func(cache cores) bool { return cache.free() >= n })
-	})
+// classFor returns the class that n CPUs of the nodes come from, or an empty one.
+func (f Free) classFor(nodes []int, n int, held cpuset.CPUSet) class {
+	var best class
+	for _, c := range f.classes {
+		if total(c.byNode, nodes) >= n && (best.cpus.IsEmpty() || c.cpus.Intersection(held).Size() > best.cpus.Intersection(held).Size()) {
+			best = c
+		}
+	}
+	return best
+}
+
+// Flaws is how far n CPUs on some NUMA nodes fall short of the ideal. Zero is best.
+type Flaws struct {
+	// Uneven is the CPUs that the nodes lack for an even split, if the settings want one.
+	Uneven int
+	// SplitCache is 1 if no L3 cache holds them all.
+	SplitCache int
+	// SplitCores is the CPUs that could be in whole cores but are not.
+	SplitCores int
+}
+
+// Flaws rates a set of NUMA nodes that has room for n CPUs, without picking any.
+func (f Free) Flaws(nodes []int, n int) Flaws {
+	var flaws Flaws
+	if n == 0 {
+		return flaws
+	}
+	c, p := f.classFor(nodes, n, cpuset.CPUSet{}), f.pool
+	if p.config.SpreadAcrossNodes {
+		// Each node is due the same share, and some one unit more.
+		share, room := n/p.unit()/len(nodes)*p.unit(), 0
+		for _, node := range nodes {
+			flaws.Uneven += max(0, share-c.byNode[node])
+			room += min(c.byNode[node], share+p.unit())
+		}
+		flaws.Uneven += max(0, n-room)
+	}
+	if !slices.ContainsFunc(nodes, func(node int) bool { return c.oneCache[node] >= n }) {
+		flaws.SplitCache = 1
+	}
+	if !p.config.SpreadAcrossCores {
+		flaws.SplitCores = max(0, n/p.threads*p.threads-total(c.whole, nodes))
+	}
+	return flaws
 }
 
 // String gives the numbers behind a refusal.
@@ -76,16 +136,21 @@ func (f Free) String() string {
 		}
 		var nodes []string
 		for _, node := range f.pool.topology.Nodes {
-			nodes = append(nodes, fmt.Sprintf("%d on NUMA node %d", c.byNode[node.ID], node.ID))
+			if len(node.Cores) > 0 {
+				nodes = append(nodes, fmt.Sprintf("%d on NUMA node %d", c.byNode[node.ID], node.ID))
+			}
 		}
-		kind := ""
+		kind, where := "", ""
 		if all.IsSubsetOf(f.pool.topology.Isolated) {
 			kind += " isolated"
 		}
 		if f.pool.config.WholeCores {
 			kind += " whole-core"
 		}
-		parts = append(parts, fmt.Sprintf("%d of %d%s CPUs are free (%s)", c.cpus.Size(), all.Size(), kind, strings.Join(nodes, ", ")))
+		if f.pool.domain != "" {
+			where = " in an unused " + string(f.pool.domain)
+		}
+		parts = append(parts, fmt.Sprintf("%d of %d%s CPUs are free%s (%s)", c.cpus.Size(), all.Size(), kind, where, strings.Join(nodes, ", ")))
 	}
 	if len(parts) == 0 {
 		return "0 CPUs can be exclusive under the plugin's settings"
@@ -96,16 +161,12 @@ func (f Free) String() string {
 // Take picks n CPUs on the NUMA nodes, where n is at most Most(nodes) and passes
 // CheckSize. A container that holds some keeps as many of them as it can.
 func (f Free) Take(nodes []int, n int, held cpuset.CPUSet) cpuset.CPUSet {
-	var from cpuset.CPUSet
-	for _, c := range f.classes {
-		if c.count(nodes) >= n && (from.IsEmpty() || c.cpus.Intersection(held).Size() > from.Intersection(held).Size()) {
-			from = c.cpus
-		}
-	}
-	kept := cpuset.New(f.pool.cores(nodes, f.pool.usable(held.Intersection(from)), cpuset.New()).cpus()...)
+	p := f.pool
+	from := f.classFor(nodes, n, held).cpus.Intersection(p.CPUsOf(nodes))
+	kept := p.usable(held.Intersection(from))
 	if kept.Size() >= n {
 		from, kept = kept, cpuset.New()
 	}
-	candidates := f.pool.cores(nodes, from.Difference(kept), kept)
-	return kept.Union(cpuset.New(f.pool.pick(candidates, n-kept.Size())...))
+	picked := picker{p.preferences(), bool(p.config.WholeCores)}.pick(p.tree(nodes, from.Difference(kept), kept), n-kept.Size())
+	return kept.Union(cpuset.New(picked...))
 }

@@ -32,6 +32,10 @@ type Config struct {
 	AlignBySocket configfile.Bool `json:"alignBySocket"`
 	// IsolatedCPUs says whether exclusive CPUs come from the kernel's isolated ones.
 	IsolatedCPUs IsolatedUse `json:"isolatedCPUs"`
+	// ReservedNamespaces holds patterns for the namespaces whose pods run on the reserved CPUs.
+	ReservedNamespaces []string `json:"reservedNamespaces"`
+	// AllowedAnnotations lists those by which a pod may ask for something else.
+	AllowedAnnotations []string `json:"allowedAnnotations"`
 }
 
 // List is a set of CPUs, written as in "0-3,8".
@@ -68,69 +72,77 @@ const (
 type Pool struct {
 	topology *machine.Topology
 	config   Config
+	domain   Domain
 	// shareable is the shared pool of an idle machine, and floor never leaves it.
 	shareable, floor cpuset.CPUSet
+	online, reserved cpuset.CPUSet
 	// classes are the sets that exclusive CPUs come from, best first.
 	classes []cpuset.CPUSet
 	// threads is the size of the largest core.
 	threads int
 }
 
-// New checks the settings against the machine.
+// New checks the settings against the machine. They may name CPUs that are offline.
 func New(topology *machine.Topology, config Config) (*Pool, error) {
-	online := topology.CPUs()
-	ordinary := online.Difference(topology.Isolated)
-	reserved, floor := config.ReservedCPUs.CPUSet, config.SharedCPUs.CPUSet
-	if reserved.IsEmpty() {
-		reserved = lowest(ordinary, 1)
-	}
-	if extra := reserved.Difference(online); !extra.IsEmpty() {
-		return nil, fmt.Errorf("cpu.reservedCPUs: %s is not among the online CPUs, %s", extra, online)
-	}
-	p := &Pool{topology: topology, config: config, shareable: ordinary}
-	if config.StrictReservation {
-		p.shareable = ordinary.Difference(reserved)
+	p := build(topology, config)
+	if extra := config.ReservedCPUs.Difference(p.online.Union(topology.Offline)); !extra.IsEmpty() {
+		return nil, fmt.Errorf("cpu.reservedCPUs: %s is not among the online CPUs, %s", extra, p.online)
 	}
 	if p.shareable.IsEmpty() {
 		return nil, errors.New("cpu.strictReservation: every CPU is reserved or isolated, which leaves none for the shared pool")
 	}
-	if extra := floor.Difference(p.shareable); !extra.IsEmpty() {
-		return nil, fmt.Errorf("cpu.sharedCPUs: %s is offline, isolated or strictly reserved; choose from %s", extra, p.shareable)
-	}
-	if p.floor = floor.Union(reserved.Intersection(p.shareable)); p.floor.IsEmpty() {
-		p.floor = lowest(p.shareable, 1)
+	if extra := config.SharedCPUs.Difference(p.shareable.Union(topology.Offline)); !extra.IsEmpty() {
+		return nil, fmt.Errorf("cpu.sharedCPUs: %s is missing, isolated or strictly reserved; choose from %s", extra, p.shareable)
 	}
 	if config.WholeCores && config.SpreadAcrossCores {
 		return nil, errors.New("cpu.wholeCores and cpu.spreadAcrossCores contradict each other: set only one")
 	}
-	for _, node := range topology.Nodes {
-		for _, core := range node.Cores {
-			p.threads = max(p.threads, core.CPUs.Size())
-		}
-	}
-	plain := p.usable(ordinary.Difference(reserved.Union(p.floor)))
-	isolated := p.usable(topology.Isolated.Difference(reserved))
 	switch config.IsolatedCPUs {
-	case IsolatedPrefer, "":
-		p.classes = []cpuset.CPUSet{isolated, plain}
+	case IsolatedPrefer, IsolatedNever, "":
 	case IsolatedOnly:
-		if isolated.IsEmpty() {
+		if p.Grantable().IsEmpty() {
 			return nil, errors.New("cpu.isolatedCPUs: Only, but the kernel has isolated no CPU that could be used")
 		}
-		p.classes = []cpuset.CPUSet{isolated}
-	case IsolatedNever:
-		p.classes = []cpuset.CPUSet{plain}
 	default:
 		return nil, fmt.Errorf("cpu.isolatedCPUs: bad value %q: want Prefer, Only or Never", config.IsolatedCPUs)
 	}
 	return p, nil
 }
 
+// On returns the pool of the same settings on a machine that has changed.
+func (p *Pool) On(topology *machine.Topology) *Pool { return build(topology, p.config) }
+
+func build(topology *machine.Topology, config Config) *Pool {
+	p := &Pool{topology: topology, config: config, online: topology.CPUs()}
+	ordinary := p.online.Difference(topology.Isolated)
+	if p.reserved = config.ReservedCPUs.Intersection(p.online); config.ReservedCPUs.IsEmpty() {
+		p.reserved = lowest(ordinary, 1)
+	}
+	if p.shareable = ordinary; config.StrictReservation {
+		p.shareable = ordinary.Difference(p.reserved)
+	}
+	if p.floor = config.SharedCPUs.Union(p.reserved).Intersection(p.shareable); p.floor.IsEmpty() {
+		p.floor = lowest(p.Shared(cpuset.New()), 1)
+	}
+	for _, node := range topology.Nodes {
+		for _, core := range node.Cores {
+			p.threads = max(p.threads, core.CPUs.Size())
+		}
+	}
+	kept := p.reserved.Union(p.floor)
+	if config.IsolatedCPUs != IsolatedNever {
+		p.classes = append(p.classes, p.usable(topology.Isolated.Difference(kept)))
+	}
+	if config.IsolatedCPUs != IsolatedOnly {
+		p.classes = append(p.classes, p.usable(ordinary.Difference(kept)))
+	}
+	return p
+}
+
 // Shared returns the shared pool, which is never empty. If grants made under other
 // settings have taken all of it, reserved and then isolated CPUs stand in.
 func (p *Pool) Shared(taken cpuset.CPUSet) cpuset.CPUSet {
-	online := p.topology.CPUs()
-	for _, cpus := range []cpuset.CPUSet{p.shareable, online.Difference(p.topology.Isolated), online} {
+	for _, cpus := range []cpuset.CPUSet{p.shareable, p.online.Difference(p.topology.Isolated), p.online} {
 		if rest := cpus.Difference(taken); !rest.IsEmpty() {
 			return rest
 		}
@@ -142,11 +154,29 @@ func (p *Pool) Shared(taken cpuset.CPUSet) cpuset.CPUSet {
 func (p *Pool) Part(cpus cpuset.CPUSet, n int) cpuset.CPUSet {
 	var nodes []int
 	for _, node := range p.topology.Nodes {
-		nodes = append(nodes, node.ID)
+		if !node.CPUs().Intersection(cpus).IsEmpty() {
+			nodes = append(nodes, node.ID)
+		}
 	}
-	candidates := p.cores(nodes, cpus, cpuset.New())
-	return cpuset.New(p.pack(candidates, min(n, candidates.free()), byNode, bySocket, byCache, byCore)...)
+	all := p.tree(nodes, cpus, cpuset.New())
+	return cpuset.New(picker{order: p.preferences()}.pick(all, min(n, all.free))...)
 }
+
+// CPUsOf returns the CPUs of some NUMA nodes.
+func (p *Pool) CPUsOf(nodes []int) cpuset.CPUSet {
+	var sets []cpuset.CPUSet
+	for _, id := range nodes {
+		node, _ := p.topology.Node(id)
+		sets = append(sets, node.CPUs())
+	}
+	return cpuset.New().Union(sets...)
+}
+
+// Reserved returns the reserved CPUs that are online.
+func (p *Pool) Reserved() cpuset.CPUSet { return p.reserved }
+
+// SpreadsAcrossNodes reports whether a container is split evenly between the nodes that Take is given.
+func (p *Pool) SpreadsAcrossNodes() bool { return bool(p.config.SpreadAcrossNodes) }
 
 // Grantable returns every CPU that could be exclusive.
 func (p *Pool) Grantable() cpuset.CPUSet { return cpuset.New().Union(p.classes...) }

@@ -13,8 +13,8 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
-// group returns the machine's CPUs by node, cache or core.
-func group(topology *machine.Topology, key func(machine.Node, machine.Core) int) map[int]cpuset.CPUSet {
+// cpusBy returns the machine's CPUs by node, cache or core.
+func cpusBy(topology *machine.Topology, key func(machine.Node, machine.Core) int) map[int]cpuset.CPUSet {
 	groups := map[int]cpuset.CPUSet{}
 	for _, node := range topology.Nodes {
 		for _, core := range node.Cores {
@@ -40,9 +40,9 @@ func counts(groups map[int]cpuset.CPUSet, cpus cpuset.CPUSet) []int {
 func TestTakeOnAnyMachine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		topology := machinetest.Draw(t)
-		nodes := group(topology, func(n machine.Node, _ machine.Core) int { return n.ID })
-		caches := group(topology, func(_ machine.Node, c machine.Core) int { return c.L3 })
-		cores := group(topology, func(_ machine.Node, c machine.Core) int { return c.CPUs.List()[0] })
+		nodes := cpusBy(topology, func(n machine.Node, _ machine.Core) int { return n.ID })
+		caches := cpusBy(topology, func(_ machine.Node, c machine.Core) int { return c.L3 })
+		cores := cpusBy(topology, func(_ machine.Node, c machine.Core) int { return c.CPUs.List()[0] })
 		layout := rapid.IntRange(0, 2).Draw(t, "layout")
 		config := Config{
 			ReservedCPUs:      List{machinetest.Subset(t, lowest(topology.CPUs(), 3), "reserved")},
@@ -123,6 +123,71 @@ func TestTakeOnAnyMachine(t *testing.T) {
 				}
 			} else if counts(caches, available)[0] >= n {
 				require.Len(t, counts(caches, got), 1, "one cache had room")
+			}
+		}
+	})
+}
+
+// rank states the documented order without the picker: lower is better.
+func rank(topology *machine.Topology, config Config, cpus cpuset.CPUSet) []int {
+	nodes := counts(cpusBy(topology, func(n machine.Node, _ machine.Core) int { return n.ID }), cpus)
+	sockets := counts(cpusBy(topology, func(_ machine.Node, c machine.Core) int { return c.Socket }), cpus)
+	caches := counts(cpusBy(topology, func(_ machine.Node, c machine.Core) int { return c.L3 }), cpus)
+	byCore := cpusBy(topology, func(_ machine.Node, c machine.Core) int { return c.CPUs.List()[0] })
+	cores, threads := counts(byCore, cpus), counts(byCore, topology.CPUs())[0]
+	unevenness := func(sizes []int) (squares int) {
+		for _, n := range sizes {
+			squares += n * n
+		}
+		return squares
+	}
+	byNodes := len(nodes)
+	if config.SpreadAcrossNodes {
+		byNodes = unevenness(nodes)
+	}
+	if config.SpreadAcrossCores {
+		return []int{byNodes, unevenness(cores), len(sockets), len(caches)}
+	}
+	whole := len(slices.DeleteFunc(slices.Clone(cores), func(n int) bool { return n < threads }))
+	return []int{byNodes, len(sockets), len(caches), -whole, len(cores)}
+}
+
+func TestNoChoiceOfCPUsIsBetter(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		topology := machinetest.Shape{
+			Nodes: rapid.IntRange(1, 3).Draw(t, "nodes"), CachesPerNode: rapid.IntRange(1, 2).Draw(t, "caches"),
+			CoresPerCache: rapid.IntRange(1, 2).Draw(t, "cores"), Threads: rapid.SampledFrom([]int{1, 2, 4}).Draw(t, "threads"),
+		}.Topology()
+		layout := rapid.IntRange(0, 2).Draw(t, "layout")
+		config := Config{WholeCores: layout == 1, SpreadAcrossCores: layout == 2, SpreadAcrossNodes: configfile.Bool(rapid.Bool().Draw(t, "spread"))}
+		pool, err := New(topology, config)
+		require.NoError(t, err)
+		others := topology.CPUs().Difference(cpuset.New(0)).List()
+		available := rapid.Permutation(others).Draw(t, "free")[:min(len(others), 9)]
+		free, nodes := pool.Free(topology.CPUs().Difference(cpuset.New(append(available, 0)...))), []int{0, 1, 2}
+
+		best := map[int][]int{}
+		for subset := 1; subset < 1<<len(available); subset++ {
+			var ids []int
+			for i, cpu := range available {
+				if subset>>i&1 == 1 {
+					ids = append(ids, cpu)
+				}
+			}
+			cpus := cpuset.New(ids...)
+			if bool(config.WholeCores) && !pool.usable(cpus).Equals(cpus) {
+				continue
+			}
+			if r := rank(topology, config, cpus); best[len(ids)] == nil || slices.Compare(r, best[len(ids)]) < 0 {
+				best[len(ids)] = r
+			}
+		}
+		for n := 1; n <= len(available); n++ {
+			granted := pool.CheckSize(n) == nil && n <= free.Most(nodes)
+			require.Equal(t, best[n] != nil, granted, "whether %d CPUs fit", n)
+			if granted {
+				got := free.Take(nodes, n, cpuset.New())
+				require.Equal(t, best[n], rank(topology, config, got), got)
 			}
 		}
 	})

@@ -8,11 +8,12 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 )
 
 // cpuPlugin stores a cpuset only for exclusive grants. The others' are derived, so
 // a change of the shared pool writes nothing for its members.
-func (p *pinner) cpuPlugin() resourceplugin.Plugin {
+func (p *Pinner) cpuPlugin() resourceplugin.Plugin {
 	return resourceplugin.Plugin{
 		Resource:      resourceCPU,
 		AllContainers: true,
@@ -27,74 +28,104 @@ func (p *pinner) cpuPlugin() resourceplugin.Plugin {
 	}
 }
 
-// stillServes notices a change of limits or of pod-level resources, and a reboot
-// that has brought other settings, taken CPUs offline or put them on other NUMA nodes.
-func (p *pinner) stillServes(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
-	container, cpus := containersOf(request)[0], exclusiveCPUs(grant)
-	m := modeOf(request, container)
-	quota, err := quotaFor(request, container, m, grant.Cgroup)
+// stillServes notices a change of limits or of pod-level resources, other settings,
+// and CPUs that have gone offline or to other NUMA nodes.
+func (p *Pinner) stillServes(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
+	q, _ := p.read(request)
+	container, cpus := q.own(), ownCPUs(grant)
+	m := q.modeOf(container)
+	quota, err := q.quotaFor(container, m, grant.Cgroup)
 	switch {
-	case err != nil || quota.CPUQuota != grant.Cgroup.CPUQuota || m != grantedMode(grant) || cpus.Size() != cpusToHold(request, container, m):
+	case err != nil || quota.CPUQuota != grant.Cgroup.CPUQuota || m != grantedMode(grant) || cpus.Size() != q.cpusToHold(container, m):
 		return false
-	case m.inPool() && !slicedAsRequested(request, mainOf(grant.Container, state.Grants(resourceCPU)).Allocation):
+	case m.inPool() && !q.slicedAsRequested(mainOf(grant.Container, state.Grants(resourceCPU)).Allocation):
 		return false
+	case m == nodeBound:
+		return contains(p.cpuNodes, grant.Nodes()) && sum(grant.Amounts) == q.share(container, resourceCPU)
+	case m == beforeMain:
+		return grant.Notes[noteNeeds] == formatNeed(container.Requests[resourceCPU])
 	default:
-		return cpus.IsEmpty() || p.pool.Free(cpuset.New()).Contains(cpus) && slices.Equal(grant.Amounts, p.cpuAmounts(cpus))
+		return cpus.IsEmpty() || q.cpus.Free(cpuset.New()).Contains(cpus) && slices.Equal(grant.Amounts, p.cpuAmounts(q.cpus.WithDomains(cpus)))
 	}
 }
 
-func (p *pinner) cpuZones() []resourceplugin.Zone {
+func (p *Pinner) cpuZones() []resourceplugin.Zone {
+	p.follow()
 	var zones []resourceplugin.Zone
-	for _, node := range p.topology.Nodes {
-		if cpus := node.CPUs(); !cpus.IsEmpty() {
-			zones = append(zones, resourceplugin.Zone{
-				Location: resourceplugin.Location{Node: node.ID},
-				Capacity: float64(cpus.Size()),
-				Reserved: float64(cpus.Difference(p.pool.Grantable()).Size()),
-			})
-		}
+	grantable := p.pool.Grantable()
+	for _, node := range p.cpuNodes {
+		cpus := p.pool.CPUsOf([]int{node})
+		zones = append(zones, resourceplugin.Zone{
+			Location:   resourceplugin.Location{Node: node},
+			Capacity:   float64(cpus.Size()),
+			Reserved:   float64(cpus.Difference(grantable).Size()),
+			Attributes: map[string]string{extension.AnnotationAllocatableCPUs: cpus.Intersection(grantable).String()},
+		})
 	}
 	return zones
 }
 
-func (p *pinner) allocateCPUs(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
-	p.strays.hear(request)
-	old, _ := state.Grant(resourceCPU, request.Container)
-	container := containersOf(request)[0]
-	m := modeOf(request, container)
-	quota, err := quotaFor(request, container, m, old.Cgroup)
+func (p *Pinner) allocateCPUs(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
+	q, err := p.read(request)
 	if err != nil {
 		return resourceplugin.Allocation{}, err
 	}
-	allocation := resourceplugin.Allocation{Cgroup: quota, Notes: notesFor(m)}
-	if held := exclusiveCPUs(old); !held.IsEmpty() {
+	p.strays.hear(request)
+	old, _ := state.Grant(resourceCPU, q.Container)
+	container := q.own()
+	m := q.modeOf(container)
+	allocation := resourceplugin.Allocation{Notes: notesFor(m)}
+	if allocation.Cgroup, err = q.quotaFor(container, m, old.Cgroup); err != nil {
+		return allocation, err
+	}
+	if held := ownCPUs(old); !held.IsEmpty() {
 		allocation.Notes[notePrevious] = held.String()
 	}
 	if m != grantedMode(old) {
-		p.unbindMemory(request.Container, state)
+		p.unbindMemory(q.Container, state)
 	}
-	if m == shared {
-		return allocation, nil
-	}
-
-	pl := p.newPlacement(resourceCPU, request, state)
-	if err := errors.Join(pl.add(container, m), pl.check()); err != nil {
-		return allocation, err
-	}
-	if m.followsMain() {
-		if owner := mainOf(request.Container, state.Grants(resourceCPU)); m == poolMember && grantedMode(owner) == poolOwner {
-			p.slice(request, owner.Allocation, slicesOf(owner.Allocation))
-			state.Revise(owner)
+	switch m {
+	case shared, onReserved:
+	case beforeMain:
+		allocation.Notes[noteNeeds] = formatNeed(container.Requests[resourceCPU])
+	case nodeBound:
+		var node int
+		if node, err = p.newBinding(q, state).node(); err == nil {
+			allocation.Amounts = []resourceplugin.Amount{amountOn(node, q.share(container, resourceCPU))}
+			p.bindMemoryTo(node, q, state)
 		}
-		return allocation, pl.bindMemory(nil)
+	default:
+		err = p.newPlacement(resourceCPU, q, state).pin(&allocation, m, old)
+	}
+	return allocation, err
+}
+
+// pin completes the allocation of a container that has exclusive CPUs or bound memory.
+func (pl *placement) pin(allocation *resourceplugin.Allocation, m mode, old resourceplugin.Grant) error {
+	if err := errors.Join(pl.add(pl.own(), m), pl.check()); err != nil {
+		return err
+	}
+	if !m.holdsCPUs() {
+		if owner := mainOf(pl.Container, pl.cpuGrants); m == poolMember && grantedMode(owner) == poolOwner {
+			pl.slice(owner.Allocation, slicesOf(owner.Allocation))
+			pl.state.Revise(owner)
+			pl.revisePoolQuotas(pl.state)
+		}
+		return pl.bindMemory(nil)
 	}
 	cpus, nodes := pl.takeCPUs(old)
-	allocation.Cgroup.CPUs, allocation.Amounts = cpus.String(), p.cpuAmounts(cpus)
+	held := pl.cpus.WithDomains(cpus)
+	allocation.Cgroup.CPUs, allocation.Amounts = cpus.String(), pl.cpuAmounts(held)
+	if domain := pl.wishes.CPUs.Domain; domain != "" {
+		allocation.ExclusiveCPUs, allocation.Notes[noteDomain] = held.String(), string(domain)
+	}
 	if m == poolOwner {
-		p.slice(request, allocation, slicesOf(old.Allocation))
+		pl.slice(*allocation, slicesOf(old.Allocation))
+		pl.revisePoolQuotas(pl.state)
 	}
 	pl.held[resourceCPU] = allocation.Nodes()
-	return allocation, pl.bindMemory(nodes)
+	delete(pl.open, resourceCPU)
+	return pl.bindMemory(nodes)
 }
 
 // takeCPUs returns the container's CPUs, and the nodes that it may use in all.
@@ -108,58 +139,16 @@ func (pl *placement) takeCPUs(old resourceplugin.Grant) (cpuset.CPUSet, []int) {
 	// resize even if the kubelet does not say where the container runs.
 	if previous := parseList(old.Notes[notePrevious]); previous.Size() == n && pl.room.cpus.Contains(previous) {
 		nodes := union(pl.nodesOf(previous), pl.footprint(resourceCPU))
-		allowed := !slices.ContainsFunc(nodes, func(node int) bool { return !pl.request.Allows(node) })
+		allowed := !slices.ContainsFunc(nodes, func(node int) bool { return !pl.Allows(node) })
 		if (allowed || !held.IsEmpty()) && pl.room.fits(pl.open, nodes) {
 			return previous, nodes
 		}
 	}
 	// A container that shrinks keeps the CPUs next to its memory.
 	required := pl.footprint(resourceCPU)
-	near := 0.0
-	for _, amount := range pl.cpuAmounts(held) {
-		if slices.Contains(required, amount.Node) {
-			near += amount.Quantity
-		}
-	}
-	if near < float64(n) {
+	if held.Intersection(pl.pool.CPUsOf(required)).Size() < n {
 		required = pl.footprint("")
 	}
 	nodes := pl.choose(required)
 	return pl.room.cpus.Take(nodes, n, held), nodes
-}
-
-func (p *pinner) cpuAmounts(cpus cpuset.CPUSet) []resourceplugin.Amount {
-	var amounts []resourceplugin.Amount
-	for _, node := range p.topology.Nodes {
-		if n := node.CPUs().Intersection(cpus).Size(); n > 0 {
-			amounts = append(amounts, resourceplugin.Amount{Location: resourceplugin.Location{Node: node.ID}, Quantity: float64(n)})
-		}
-	}
-	return amounts
-}
-
-func (p *pinner) nodesOf(cpus cpuset.CPUSet) []int {
-	return resourceplugin.Allocation{Amounts: p.cpuAmounts(cpus)}.Nodes()
-}
-
-func (p *pinner) deriveCpusets(state *resourceplugin.State) {
-	grants := state.Grants(resourceCPU)
-	p.sharedPool = p.pool.Shared(p.strays.with(exclusiveCPUs(grants...)))
-	pool := p.sharedPool.String()
-	for _, grant := range grants {
-		owner := grant
-		if grantedMode(grant).followsMain() {
-			owner = mainOf(grant.Container, grants)
-		}
-		switch {
-		case grantedMode(owner) == poolOwner:
-			cpus, private := partOfPool(owner, grant.Container.Name)
-			grant.Cgroup.CPUs, grant.ExclusiveCPUs = cpus.String(), private.String()
-		case grantedMode(owner) == exclusive && grantedMode(grant) != poolMember:
-			grant.Cgroup.CPUs, grant.ExclusiveCPUs = owner.Cgroup.CPUs, owner.Cgroup.CPUs
-		default:
-			grant.Cgroup.CPUs, grant.ExclusiveCPUs = pool, ""
-		}
-		state.Revise(grant)
-	}
 }

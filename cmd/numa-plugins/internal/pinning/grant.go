@@ -1,6 +1,9 @@
 package pinning
 
 import (
+	"cmp"
+	"strconv"
+
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
@@ -16,11 +19,28 @@ const (
 	notePrevious = "previousCPUs"
 	// noteSlice, followed by a container's name, holds its own part of its pod's pool.
 	noteSlice = "slice/"
+	// noteDomain names the kind of domain that the grant's ExclusiveCPUs cover.
+	noteDomain = "domain"
+	// noteNeeds holds the CPUs that an init container requests, which the kubelet may not have asked for.
+	noteNeeds = "needs"
 )
 
-// noteMems, in a grant of memory or huge pages, holds the memory nodes that the
-// container had when it was taken over, if we would have given it others.
-const noteMems = "mems"
+// The notes of a grant of memory.
+const (
+	// noteMems holds the memory nodes that the container had when it was taken over,
+	// if we would have given it others.
+	noteMems = "mems"
+	// noteCPULess lets it reach the nodes that have no CPUs.
+	noteCPULess = "cpuless"
+)
+
+func formatNeed(cpus float64) string { return strconv.FormatFloat(cpus, 'f', -1, 64) }
+
+// parseNeed reads a note that formatNeed wrote.
+func parseNeed(note string) float64 {
+	cpus, _ := strconv.ParseFloat(note, 64)
+	return cpus
+}
 
 func notesFor(m mode) map[string]string {
 	switch m {
@@ -56,12 +76,15 @@ func mainOf(container resourceplugin.Container, grants []resourceplugin.Grant) r
 	return resourceplugin.Grant{}
 }
 
-// exclusiveCPUs returns what grants hold. They must be as stored, not as Adjust leaves them.
+// ownCPUs returns those that a stored grant holds for running on.
+func ownCPUs(grant resourceplugin.Grant) cpuset.CPUSet { return parseList(grant.Cgroup.CPUs) }
+
+// exclusiveCPUs returns all that grants hold. They must be as stored, not as Adjust leaves them.
 func exclusiveCPUs(grants ...resourceplugin.Grant) cpuset.CPUSet {
 	var sets []cpuset.CPUSet
 	for _, grant := range grants {
 		if grantedMode(grant).holdsCPUs() {
-			sets = append(sets, parseList(grant.Cgroup.CPUs))
+			sets = append(sets, parseList(cmp.Or(grant.ExclusiveCPUs, grant.Cgroup.CPUs)))
 		}
 	}
 	return cpuset.New().Union(sets...)

@@ -10,24 +10,36 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
-func (p *pinner) memoryPlugin(b bank) resourceplugin.Plugin {
+// memoryPlugin serves a bank by its index, which outlasts a change of the machine.
+func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
+	resource := p.banks[i].resource
 	plugin := resourceplugin.Plugin{
-		Resource: b.resource,
-		Zones:    func() []resourceplugin.Zone { return b.zones },
-		Hints:    p.hints(b.resource),
+		Resource: resource,
+		Zones: func() []resourceplugin.Zone {
+			p.follow()
+			return p.banks[i].zones
+		},
+		Hints: p.hints(resource),
 		Allocate: func(_ context.Context, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
-			return p.allocateMemory(b, request, state)
+			q, err := p.read(request)
+			if err != nil {
+				return resourceplugin.Allocation{}, err
+			}
+			return p.allocateMemory(p.banks[i], q, state)
 		},
 		Keep: func(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
-			container, m := p.memoryRole(b, request, state)
-			return sum(grant.Amounts) == b.toHold(request, container, m) && b.stillFits(request, state)
+			q, _ := p.read(request)
+			container, m := p.memoryRole(p.banks[i], q, state)
+			// The SDK would give hints for a grant that is kept, and this one must have none.
+			reaching := resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container)
+			return !reaching && sum(grant.Amounts) == p.banks[i].toHold(q, container, m) && p.banks[i].stillFits(request, state)
 		},
 	}
 	// One cpuset covers huge pages too, and a property has one owner.
-	if b.resource == resourceMemory {
+	if resource == resourceMemory {
 		plugin.AllContainers, plugin.Adjust = true, p.deriveMems
 		plugin.Defaults = func(*resourceplugin.State) resourceplugin.Cpusets {
-			return resourceplugin.Cpusets{Mems: cpuset.New(p.memoryNodes()...).String()}
+			return resourceplugin.Cpusets{Mems: cpuset.New(p.memoryNodes...).String()}
 		}
 	}
 	return plugin
@@ -36,10 +48,7 @@ func (p *pinner) memoryPlugin(b bank) resourceplugin.Plugin {
 // stillFits notices that a reboot has taken memory or huge pages from a node.
 // Grants are served in a fixed order, so a shortfall spoils only the last of them.
 func (b bank) stillFits(request resourceplugin.Request, state *resourceplugin.State) bool {
-	room := map[int]float64{}
-	for _, zone := range b.zones {
-		room[zone.Node] = zone.Capacity - zone.Reserved
-	}
+	room := b.free(nil)
 	for _, grant := range state.Grants(b.resource) {
 		fits := !slices.ContainsFunc(grant.Amounts, func(held resourceplugin.Amount) bool { return held.Quantity > room[held.Node] })
 		if request.Replaces(grant) {
@@ -55,24 +64,26 @@ func (b bank) stillFits(request resourceplugin.Request, state *resourceplugin.St
 }
 
 // toHold returns the bytes that a container's own grant is charged.
-func (b bank) toHold(request resourceplugin.Request, container resourceplugin.ContainerRequests, m mode) float64 {
+func (b bank) toHold(q query, container resourceplugin.ContainerRequests, m mode) float64 {
 	switch {
-	case m == shared || m == poolMember && b.resource == resourceMemory:
+	case !m.isPlaced() || m == poolMember && b.resource == resourceMemory:
 		return 0
 	case m == poolOwner && b.resource == resourceMemory:
-		return b.roundUp(poolMemory(request))
+		return b.roundUp(q.podTotal(resourceMemory))
+	case m == nodeBound:
+		return b.roundUp(q.share(container, b.resource))
 	default:
 		return b.roundUp(container.Requests[b.resource])
 	}
 }
 
 // memoryRole returns the container of a request for memory, and how it runs.
-func (p *pinner) memoryRole(b bank, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.ContainerRequests, mode) {
-	container := containersOf(request)[0]
-	container.Requests[b.resource] = request.Quantity
-	cpu, found := state.Grant(resourceCPU, request.Container)
+func (p *Pinner) memoryRole(b bank, q query, state *resourceplugin.State) (resourceplugin.ContainerRequests, mode) {
+	container := q.own()
+	container.Requests[b.resource] = q.Quantity
+	cpu, found := state.Grant(resourceCPU, q.Container)
 	if !found || p.pool == nil {
-		return container, modeOf(request, container)
+		return container, q.modeOf(container)
 	}
 	if _, known := container.Requests[resourceCPU]; !known {
 		container.Requests[resourceCPU] = cpu.Requested
@@ -81,12 +92,16 @@ func (p *pinner) memoryRole(b bank, request resourceplugin.Request, state *resou
 	return container, grantedMode(cpu)
 }
 
-func (p *pinner) allocateMemory(b bank, request resourceplugin.Request, state *resourceplugin.State) (resourceplugin.Allocation, error) {
-	container, m := p.memoryRole(b, request, state)
-	if m == shared {
+func (p *Pinner) allocateMemory(b bank, q query, state *resourceplugin.State) (resourceplugin.Allocation, error) {
+	container, m := p.memoryRole(b, q, state)
+	switch {
+	case !m.isPlaced():
 		return resourceplugin.Allocation{}, nil
+	case m == nodeBound:
+		node, err := p.newBinding(q, state).node()
+		return p.chargeNode(b, node, q), err
 	}
-	pl := p.newPlacement(b.resource, request, state)
+	pl := p.newPlacement(b.resource, q, state)
 	if err := errors.Join(pl.add(container, m), pl.check()); err != nil {
 		return resourceplugin.Allocation{}, err
 	}
@@ -95,6 +110,7 @@ func (p *pinner) allocateMemory(b bank, request resourceplugin.Request, state *r
 
 // charge places one bank's part of the demand on the nodes, or with none on the best.
 func (pl *placement) charge(b bank, nodes []int) resourceplugin.Allocation {
+	local := pl.held[resourceCPU]
 	if len(pl.mems) > 0 {
 		nodes = pl.mems
 	} else if len(nodes) == 0 {
@@ -103,19 +119,37 @@ func (pl *placement) charge(b bank, nodes []int) resourceplugin.Allocation {
 			required = pl.footprint("")
 		}
 		nodes = pl.choose(required)
+		if n := int(pl.open[resourceCPU]); len(nodes) > 1 && n > 0 && pl.cpus.CheckSize(n) == nil {
+			// The cpu plugin has yet to be asked, and will make the same choice.
+			local = pl.nodesOf(pl.room.cpus.Take(nodes, n, pl.start))
+		}
 	}
-	allocation := resourceplugin.Allocation{Amounts: b.split(pl.total[b.resource], nodes, pl.room.memory[b.resource])}
-	if len(pl.mems) > 0 && !slices.Equal(pl.mems, intersect(union(allocation.Nodes(), pl.held[resourceCPU]), pl.memoryNodes())) {
-		allocation.Notes = map[string]string{noteMems: cpuset.New(pl.mems...).String()}
+	allocation := resourceplugin.Allocation{
+		Amounts: b.split(pl.total[b.resource], pl.nearestFirst(nodes, local), pl.room.memory[b.resource]),
+		Notes:   pl.memoryNotes(pl.query),
+	}
+	if len(pl.mems) > 0 && !slices.Equal(pl.mems, intersect(union(allocation.Nodes(), pl.held[resourceCPU]), pl.memoryNodes)) {
+		allocation.Notes[noteMems] = cpuset.New(pl.mems...).String()
 	}
 	return allocation
+}
+
+// nearestFirst puts nodes in the order in which the kernel takes memory from them
+// for CPUs on the local ones. Nodes of which it could take any go together.
+func (l layout) nearestFirst(nodes, local []int) [][]int {
+	if len(local) == 0 {
+		return [][]int{intersect(nodes, l.cpuNodes), without(nodes, l.cpuNodes)}
+	}
+	remote := without(nodes, local)
+	slices.SortStableFunc(remote, func(a, b int) int { return l.distance(local, []int{a}) - l.distance(local, []int{b}) })
+	return append([][]int{intersect(nodes, local)}, slices.Collect(slices.Chunk(remote, 1))...)
 }
 
 // bindMemory places the memory of a container that becomes pinned while it holds
 // some. The kubelet does not ask a plugin whose request is unchanged.
 func (pl *placement) bindMemory(nodes []int) error {
 	for _, b := range pl.banks {
-		grant, found := pl.state.Grant(b.resource, pl.request.Container)
+		grant, found := pl.state.Grant(b.resource, pl.Container)
 		if !found || len(grant.Amounts) > 0 {
 			continue
 		}
@@ -128,44 +162,25 @@ func (pl *placement) bindMemory(nodes []int) error {
 	return nil
 }
 
-func (p *pinner) unbindMemory(container resourceplugin.Container, state *resourceplugin.State) {
+// bindMemoryTo is bindMemory for a node-bound container.
+func (p *Pinner) bindMemoryTo(node int, q query, state *resourceplugin.State) {
+	for _, b := range p.banks {
+		if grant, found := state.Grant(b.resource, q.Container); found && len(grant.Amounts) == 0 {
+			grant.Allocation = p.chargeNode(b, node, q)
+			state.Revise(grant)
+		}
+	}
+}
+
+func (p *Pinner) chargeNode(b bank, node int, q query) resourceplugin.Allocation {
+	return resourceplugin.Allocation{Amounts: []resourceplugin.Amount{amountOn(node, b.toHold(q, q.own(), nodeBound))}, Notes: p.memoryNotes(q)}
+}
+
+func (p *Pinner) unbindMemory(container resourceplugin.Container, state *resourceplugin.State) {
 	for _, b := range p.banks {
 		if grant, found := state.Grant(b.resource, container); found {
 			grant.Allocation = resourceplugin.Allocation{}
 			state.Revise(grant)
 		}
 	}
-}
-
-// deriveMems gives a container that is bound to no node all of them, which also
-// ends an earlier binding.
-func (p *pinner) deriveMems(state *resourceplugin.State) {
-	anywhere := cpuset.New(p.memoryNodes()...).String()
-	for _, grant := range state.Grants(resourceMemory) {
-		grant.Cgroup.Mems = anywhere
-		if nodes := p.boundNodes(grant.Container, state); len(nodes) > 0 {
-			grant.Cgroup.Mems = cpuset.New(nodes...).String()
-		}
-		state.Revise(grant)
-	}
-}
-
-// boundNodes returns the nodes of a container's CPUs, memory and huge pages.
-func (p *pinner) boundNodes(container resourceplugin.Container, state *resourceplugin.State) []int {
-	cpu, _ := state.Grant(resourceCPU, container)
-	nodes := cpu.Nodes()
-	if m := grantedMode(cpu); m.followsMain() {
-		main := mainOf(container, state.Grants(resourceCPU))
-		if nodes = main.Nodes(); m == poolMember && grantedMode(main) == poolOwner {
-			nodes = p.boundNodes(main.Container, state)
-		}
-	}
-	if memory, _ := state.Grant(resourceMemory, container); memory.Notes[noteMems] != "" {
-		nodes = parseList(memory.Notes[noteMems]).List()
-	}
-	for _, b := range p.banks {
-		grant, _ := state.Grant(b.resource, container)
-		nodes = union(nodes, grant.Nodes())
-	}
-	return intersect(nodes, p.memoryNodes())
 }

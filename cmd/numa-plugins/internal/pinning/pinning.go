@@ -7,9 +7,14 @@
 package pinning
 
 import (
+	"fmt"
+	"path"
+	"slices"
+
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/wishes"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
@@ -20,49 +25,105 @@ const (
 	guaranteed     = "Guaranteed"
 )
 
-type pinner struct {
-	topology *machine.Topology
-	nodes    []int
+// Pinner is the plugins' common ground. It has no lock: the SDK calls one function at a time.
+type Pinner struct {
+	// cpu and memory are zero if that plugin is off.
+	cpu     cpupool.Config
+	memory  MemoryConfig
+	allowed wishes.Allowed
+
+	machine func() *machine.Topology
+	layout
 	// pool is nil when the cpu plugin is off, and banks is empty when the memory plugin is.
-	pool          *cpupool.Pool
-	alignBySocket bool
-	banks         []bank
-	strays        strays
+	pool  *cpupool.Pool
+	banks []bank
+
+	strays strays
 	// sharedPool is what the last Adjust derived.
 	sharedPool cpuset.CPUSet
 }
 
-// Plugins returns the cpu plugin, and the memory plugin with one more for each size
-// of huge page that the machine has. A nil configuration leaves that part out.
-func Plugins(topology *machine.Topology, cpu *cpupool.Config, memory *MemoryConfig) ([]resourceplugin.Plugin, error) {
-	p := &pinner{topology: topology}
-	for _, node := range topology.Nodes {
-		if len(node.Cores) > 0 || node.Memory > 0 {
-			p.nodes = append(p.nodes, node.ID)
-		}
-	}
-	var plugins []resourceplugin.Plugin
+// New checks the settings against the machine, which it then follows. A nil
+// configuration leaves that plugin out.
+func New(current func() *machine.Topology, cpu *cpupool.Config, memory *MemoryConfig) (*Pinner, error) {
+	p := &Pinner{machine: current, layout: newLayout(current())}
 	var err error
 	if cpu != nil {
-		if p.pool, err = cpupool.New(topology, *cpu); err != nil {
+		p.cpu = *cpu
+		if p.pool, err = cpupool.New(p.topology, *cpu); err != nil {
 			return nil, err
 		}
-		p.alignBySocket = bool(cpu.AlignBySocket)
-		plugins = append(plugins, p.cpuPlugin())
+		if p.allowed, err = wishes.Allow(cpu.AllowedAnnotations); err != nil {
+			return nil, err
+		}
+		for i, pattern := range cpu.ReservedNamespaces {
+			if _, err := path.Match(pattern, ""); err != nil {
+				return nil, fmt.Errorf("cpu.reservedNamespaces[%d]: bad value %+.60q: want a name or a pattern such as kube-*", i, pattern)
+			}
+		}
 	}
 	if memory != nil {
-		if p.banks, err = newBanks(topology, *memory); err != nil {
+		p.memory = *memory
+		p.banks = newBanks(p.topology, nil, *memory)
+		if err := memory.check(p.topology, p.banks); err != nil {
 			return nil, err
 		}
-		for _, b := range p.banks {
-			plugins = append(plugins, p.memoryPlugin(b))
+		if memory.CPULessNodes.allowsRequests() {
+			p.allowed = append(p.allowed, wishes.CPULessMemory)
 		}
 	}
-	return plugins, nil
+	return p, nil
+}
+
+// Plugins returns the cpu plugin, and the memory plugin with one more for each size
+// of huge page that the machine has had pages of. No server may be running them.
+func (p *Pinner) Plugins() []resourceplugin.Plugin {
+	p.follow()
+	var plugins []resourceplugin.Plugin
+	if p.pool != nil {
+		plugins = append(plugins, p.cpuPlugin())
+	}
+	for i := range p.banks {
+		plugins = append(plugins, p.memoryPlugin(i))
+	}
+	return plugins
+}
+
+// Plugins returns the plugins for a machine that never changes.
+func Plugins(topology *machine.Topology, cpu *cpupool.Config, memory *MemoryConfig) ([]resourceplugin.Plugin, error) {
+	p, err := New(func() *machine.Topology { return topology }, cpu, memory)
+	if err != nil {
+		return nil, err
+	}
+	return p.Plugins(), nil
+}
+
+// Outgrown reports whether a machine has pages of a size that none of the plugins serves.
+func Outgrown(plugins []resourceplugin.Plugin, topology *machine.Topology) bool {
+	serves := func(b bank) bool {
+		return slices.ContainsFunc(plugins, func(plugin resourceplugin.Plugin) bool { return plugin.Resource == b.resource })
+	}
+	banks := newBanks(topology, nil, MemoryConfig{})
+	return serves(banks[0]) && len(slices.DeleteFunc(banks, serves)) > 0
+}
+
+// follow catches up with the machine. Settings that name what has gone apply to what is left.
+func (p *Pinner) follow() {
+	topology := p.machine()
+	if topology == p.topology {
+		return
+	}
+	p.layout = newLayout(topology)
+	if p.pool != nil {
+		p.pool = p.pool.On(topology)
+	}
+	if len(p.banks) > 0 {
+		p.banks = newBanks(topology, p.banks, p.memory)
+	}
 }
 
 // resources lists the resources that are pinned together.
-func (p *pinner) resources() []string {
+func (p *Pinner) resources() []string {
 	resources := []string{resourceCPU}
 	for _, b := range p.banks {
 		resources = append(resources, b.resource)
@@ -70,12 +131,10 @@ func (p *pinner) resources() []string {
 	return resources
 }
 
-func (p *pinner) memoryNodes() []int {
-	var nodes []int
-	for _, node := range p.topology.Nodes {
-		if node.Memory > 0 {
-			nodes = append(nodes, node.ID)
-		}
-	}
-	return nodes
+func matchesAny(patterns []string, name string) bool {
+	return slices.ContainsFunc(patterns, func(pattern string) bool {
+		// The patterns have been checked.
+		matches, _ := path.Match(pattern, name)
+		return matches
+	})
 }
