@@ -61,6 +61,7 @@ type coreView struct {
 type cpusetView struct {
 	Key       string `json:"key"`
 	Dedicated bool   `json:"dedicated"`
+	Use       use    `json:"use"`
 	CPUs      string `json:"cpus"`
 	// Mems lists the different cpuset.mems of its containers.
 	Mems []string `json:"mems"`
@@ -69,12 +70,75 @@ type cpusetView struct {
 	set cpuset.CPUSet
 }
 
+// use is what a cpuset is for.
+type use string
+
+const (
+	useDedicated use = "dedicated"
+	// useMixed is the dedicated part of a container that is in a pool too.
+	useMixed use = "mixed"
+	// useIdle is one pod's, but none of its containers runs there.
+	useIdle      use = "kept-idle"
+	useShared    use = "shared"
+	useNUMABound use = "numa-bound"
+	useReserved  use = "reserved"
+)
+
+// part is some of a placement's CPUs.
+type part struct {
+	zones.Placement
+	use use
+}
+
+func partsOf(placements []zones.Placement) (parts []part) {
+	running := map[zones.PodName]cpuset.CPUSet{}
+	for _, p := range placements {
+		running[p.Pod] = running[p.Pod].Union(p.CPUs)
+	}
+	for _, p := range placements {
+		add := func(cpus cpuset.CPUSet, dedicated bool, u use) {
+			if !cpus.IsEmpty() {
+				parts = append(parts, part{zones.Placement{Pod: p.Pod, CPUs: cpus, Mems: p.Mems, Dedicated: dedicated}, u})
+			}
+		}
+		switch pooled := p.CPUs.Difference(p.Exclusive); {
+		case !p.Exclusive.IsEmpty() && !pooled.IsEmpty():
+			add(p.CPUs.Intersection(p.Exclusive), true, useMixed)
+			add(pooled, false, useShared)
+		case p.Dedicated:
+			add(p.CPUs, true, useDedicated)
+		case p.NUMABound:
+			add(p.CPUs, false, useNUMABound)
+		default:
+			add(p.CPUs, false, useShared)
+		}
+		add(p.Exclusive.Difference(running[p.Pod]), true, useIdle)
+	}
+	return parts
+}
+
+// markReserved tells a pool on the reserved CPUs from a shared pool that has shrunk
+// to them, by there being a wider one.
+func markReserved(groups []*cpusetView, allocatable []int64) {
+	offered := func(group *cpusetView) bool {
+		return group.Use == useShared && slices.ContainsFunc(allocatable, func(cpu int64) bool { return group.set.Contains(int(cpu)) })
+	}
+	if slices.ContainsFunc(groups, offered) {
+		for _, group := range groups {
+			if group.Use == useShared && !offered(group) {
+				group.Use = useReserved
+			}
+		}
+	}
+}
+
 func newTopologyView(snapshot *zones.Snapshot) (*topologyView, []error) {
 	view := &topologyView{
 		Policy:  snapshot.Status.GetTopologyPolicy(),
 		Scope:   snapshot.Status.GetTopologyScope(),
 		CPUSets: groupByCPUs(snapshot.Placements()),
 	}
+	markReserved(view.CPUSets, snapshot.Allocatable.GetCpuIds())
 	for _, node := range snapshot.Machine.Nodes {
 		for _, core := range node.Cores {
 			view.Cores = append(view.Cores, coreView{Socket: core.Socket, NUMANode: node.ID, CPUs: core.CPUs.List()})
@@ -87,20 +151,22 @@ func newTopologyView(snapshot *zones.Snapshot) (*topologyView, []error) {
 
 func groupByCPUs(placements []zones.Placement) []*cpusetView {
 	groups := []*cpusetView{}
-	for _, placement := range placements {
+	for _, placement := range partsOf(placements) {
 		pod := placement.Pod.String()
 		// A sidecar on its main container's CPUs is no pool. Two pods that are
 		// given the same dedicated CPUs stay apart, so that the map shows it.
 		i := slices.IndexFunc(groups, func(group *cpusetView) bool {
 			return group.set.Equals(placement.CPUs) &&
-				(slices.Equal(group.Pods, []string{pod}) || !group.Dedicated && !placement.Dedicated)
+				(slices.Equal(group.Pods, []string{pod}) || !group.Dedicated && group.Use == placement.use)
 		})
 		if i < 0 {
 			i = len(groups)
-			groups = append(groups, &cpusetView{CPUs: placement.CPUs.String(), set: placement.CPUs, Mems: []string{}})
+			groups = append(groups, &cpusetView{Use: placement.use, CPUs: placement.CPUs.String(), set: placement.CPUs, Mems: []string{}})
 		}
 		group := groups[i]
-		group.Dedicated = group.Dedicated || placement.Dedicated
+		if placement.Dedicated && !group.Dedicated {
+			group.Dedicated, group.Use = true, placement.use
+		}
 		group.Pods = insertOnce(group.Pods, pod)
 		if placement.Mems != "" {
 			group.Mems = insertOnce(group.Mems, placement.Mems)

@@ -31,15 +31,11 @@ func (v *topologyView) draw(p *page) {
 	}
 	var rows [][]string
 	for _, set := range v.CPUSets {
-		use := "shared"
-		if set.Dedicated {
-			use = "dedicated"
-		}
 		pods := strings.Join(set.Pods[:min(len(set.Pods), podsShown)], ", ")
 		if more := len(set.Pods) - podsShown; more > 0 {
 			pods += fmt.Sprintf(" and %d more", more)
 		}
-		rows = append(rows, []string{set.Key, use, set.CPUs, cmp.Or(strings.Join(set.Mems, " "), "any"), pods})
+		rows = append(rows, []string{set.Key, string(set.Use), set.CPUs, cmp.Or(strings.Join(set.Mems, " "), "any"), pods})
 	}
 	p.table("KEY USE CPUS MEMORY-NODES PODS", rows)
 }

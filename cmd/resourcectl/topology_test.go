@@ -23,6 +23,7 @@ func drawn(sockets, cores int, placements ...zones.Placement) string {
 	}
 	view, _ := newTopologyView(&zones.Snapshot{Machine: topology})
 	view.CPUSets = groupByCPUs(placements)
+	markReserved(view.CPUSets, []int64{1, 2, 3, 4, 5, 6, 7})
 	var p page
 	view.draw(&p)
 	return p.text.String()
@@ -51,6 +52,21 @@ KEY   USE         CPUS    MEMORY-NODES   PODS
 A     dedicated   2-3     0              ns/db
 a     shared      1,4-6   any            ns/a, ns/b, ns/c and 2 more
 b     shared      6-7     1              ns/reclaimed
+`)
+}
+
+func TestMapShowsEachKindOfUse(t *testing.T) {
+	mixed, alone, bound := placement("mixed", true, "0", 0, 1, 2), placement("alone", true, "1", 4), placement("bound", false, "1", 6, 7)
+	mixed.Exclusive, alone.Exclusive, bound.NUMABound = cpuset.New(2), cpuset.New(4, 5), true
+	_, legend, _ := strings.Cut(drawn(2, 2, mixed, alone, bound, placement("dns", false, "", 0)), "\n\n")
+	expectText(t, legend, `
+KEY   USE          CPUS   MEMORY-NODES   PODS
+A     mixed        2      0              ns/mixed
+B     dedicated    4      1              ns/alone
+C     kept-idle    5      1              ns/alone
+a     reserved     0      any            ns/dns
+b     shared       0-1    0              ns/mixed
+c     numa-bound   6-7    1              ns/bound
 `)
 }
 

@@ -18,7 +18,7 @@ const (
 	nicBandwidth v1.ResourceName = "resource-plugins.kubeletresourceplugins.github.io/nic-bandwidth"
 
 	pluginConfigPath = "/etc/numa-plugins.yaml"
-	pluginConfig     = `cpu: {reservedCPUs: "0"}`
+	pluginConfig     = `cpu: {reservedCPUs: "0", allowedAnnotations: [numa-bind]}`
 )
 
 type demo struct {
@@ -131,6 +131,27 @@ func (d *demo) startDedicatedPod(ctx context.Context) error {
 		return errors.New("db should be on one NUMA node, and web should have lost two CPUs without a restart")
 	}
 	d.say(fmt.Sprintf(" \nweb moved off CPUs %s while it ran. db's memory is on NUMA node %s.", db.cpus, db.memoryNodes))
+	return nil
+}
+
+func (d *demo) startBoundPod(ctx context.Context) error {
+	d.say(`"cache" asks for 1.5 shared CPUs, and by an annotation for one NUMA node.`)
+	pod := newPod("cache", map[v1.ResourceName]string{v1.ResourceCPU: "1500m", v1.ResourceMemory: "128Mi"})
+	pod.Annotations = map[string]string{"resource-plugins.kubeletresourceplugins.github.io/numa-bind": "true"}
+	if err := d.submit(ctx, v1.PodRunning, pod); err != nil {
+		return err
+	}
+	cache, err := d.inspect(ctx, pod)
+	if err != nil {
+		return err
+	}
+	if err := d.showMap(ctx); err != nil {
+		return err
+	}
+	if _, err := strconv.Atoi(cache.memoryNodes); err != nil {
+		return fmt.Errorf("cache should be on one NUMA node, and is on %s", cache.memoryNodes)
+	}
+	d.say(fmt.Sprintf(" \nThe kernel has it on CPUs %s, with its memory on NUMA node %s, where its\nrequests are now held.", cache.cpus, cache.memoryNodes))
 	return nil
 }
 
