@@ -60,16 +60,18 @@ func newGuest(ctx context.Context, root, output string, shape shape) (machine, e
 func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 	args := []string{
 		"-nodefaults", "-no-user-config", "-display", "none", "-no-reboot", "-serial", "stdio",
+		// Nothing is plugged in later, so the ports need neither ACPI tables nor, below, a driver.
+		"-machine", "q35,sata=off,smbus=off", "-global", "ICH9-LPC.acpi-pci-hotplug-with-bridge-support=off",
 		"-smp", fmt.Sprintf("%d,sockets=2,cores=%d,threads=2", g.cpus, g.cpus/4), "-m", fmt.Sprintf("%dG", g.memoryGiB),
 		"-kernel", g.kernel, "-initrd", g.initramfs,
 		// Without tsc=reliable, every reading of the clock is an emulated device access.
-		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog init_on_alloc=0 cryptomgr.notests first_process=" + g.firstProcess,
+		"-append", "console=ttyS0 quiet panic=-1 mitigations=off no_timer_check tsc=reliable nowatchdog init_on_alloc=0 cryptomgr.notests pcie_ports=compat first_process=" + g.firstProcess,
 		// "unsafe" only ignores flushes to the host's disk. Killing QEMU loses
 		// what is in the guest's page cache, as a power cut does.
 		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + filepath.Base(g.disk),
-		"-device", "virtio-blk-pci,drive=disk,bus=pci.0,num-queues=1",
+		"-device", "virtio-blk-pci,drive=disk,bus=pcie.0,num-queues=1",
 		"-chardev", "socket,id=link,fd=3",
-		"-device", "virtio-serial-pci,bus=pci.0,max_ports=2", "-device", "virtserialport,chardev=link",
+		"-device", "virtio-serial-pci,bus=pcie.0,max_ports=2", "-device", "virtserialport,chardev=link",
 	}
 	if hasHardwareKVM() {
 		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
@@ -85,12 +87,7 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 			"-numa", fmt.Sprintf("node,nodeid=%d,memdev=ram%[1]d,cpus=%d-%d", node, cpus*node, cpus*(node+1)-1))
 	}
 	for socket := range 2 {
-		args = append(args,
-			// A PCI expander bridge is what gives a device a NUMA node.
-			"-device", fmt.Sprintf("pxb,id=bridge%d,bus=pci.0,numa_node=%d,bus_nr=%d", socket, socket*g.numaNodes/2, 32*(socket+1)),
-			// Each NIC is alone on a hub of its own, so it reaches nothing.
-			"-netdev", fmt.Sprintf("hubport,id=net%d,hubid=%[1]d", socket),
-			"-device", fmt.Sprintf("virtio-net-pci,netdev=net%d,bus=bridge%[1]d,addr=1,mac=52:54:00:00:00:0%[1]d,speed=10000,duplex=full,romfile=", socket))
+		args = append(args, newPCIeTree(socket, socket*g.numaNodes/2).args...)
 	}
 	cmd := exec.Command("qemu-system-x86_64", args...)
 	cmd.Dir = filepath.Dir(g.disk)

@@ -34,6 +34,7 @@ const (
 	// Guest runs the node in QEMU, on cgroup v2. NUMA node 0 is socket 0, with
 	// CPUs 0-3, 2 GiB and the NIC eth0; node 1 has CPUs 4-7, 2 GiB and eth1.
 	// CPUs 2n and 2n+1 share a core, and each NIC reports 10,000 Mbit/s.
+	// PCIDevices lists each socket's other devices.
 	Guest
 	// Systemd is a Guest with CPUs 0-7 and 3 GiB on node 0, and 8-15 and 3 GiB on
 	// node 1. It runs Debian, where systemd starts containerd and, once the node
