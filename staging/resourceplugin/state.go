@@ -39,19 +39,26 @@ func (s *State) Grant(resource string, container Container) (Grant, bool) {
 
 // Free returns, for each zone of a resource in order, the quantity that a request
 // could have: what is neither reserved nor held by another container. It is empty
-// for a resource that this process does not serve.
+// for a resource that this process does not serve. Quantities are subtracted as
+// decimals, so an exact fit always fits.
 func (s *State) Free(resource string, request Request) []Amount {
-	used := map[Location]float64{}
+	left := sums{}
 	for key, grant := range s.grants {
 		if grant.Resource == resource && !request.Replaces(grant) {
 			for _, amount := range s.current(key, grant).Amounts {
-				used[amount.Location] += amount.Quantity
+				// Only a revision can be impossible, and it will not be stored.
+				if isQuantity(amount.Quantity) {
+					left.at(amount.Location).add(-amount.Quantity)
+				}
 			}
 		}
 	}
 	var free []Amount
 	for _, zone := range s.zones[resource] {
-		free = append(free, Amount{zone.Location, max(0, zone.Capacity-zone.Reserved-used[zone.Location])})
+		rest := left.at(zone.Location)
+		rest.add(zone.Capacity)
+		rest.add(-zone.Reserved)
+		free = append(free, Amount{zone.Location, max(0, rest.float())})
 	}
 	return free
 }
