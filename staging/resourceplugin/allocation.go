@@ -69,6 +69,8 @@ type Grant struct {
 	// Requested is the quantity that it answers.
 	Requested float64 `json:"requested"`
 	Allocation
+	// Replaced is set, in Release only, on a grant that was not the container's last.
+	Replaced bool `json:"-"`
 }
 
 // Nodes returns the sorted NUMA nodes of the amounts, without AnyNode.
@@ -107,7 +109,7 @@ func (g Grant) equal(other Grant) bool {
 	}
 	return g.Resource == other.Resource && g.Container == other.Container && g.Requested == other.Requested && g.Cgroup == other.Cgroup && g.ExclusiveCPUs == other.ExclusiveCPUs &&
 		slices.Equal(g.Amounts, other.Amounts) && slices.Equal(g.Mounts, other.Mounts) && slices.Equal(g.Devices, other.Devices) &&
-		maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes)
+		maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes) && g.Replaced == other.Replaced
 }
 
 // clone keeps a plugin that edits a grant from editing the SDK's record of it.

@@ -17,9 +17,11 @@ import (
 type ledger struct {
 	plugins []Plugin
 	logger  *slog.Logger
-	journal *journal.Journal[Grant]
+	journal *journal.Journal[record]
 	zones   map[string][]Zone
 	views   map[string]*atomic.Pointer[view]
+	// unsaved holds, by key, the allocations that failed to replace a grant.
+	unsaved map[string][]Grant
 	// published is the journal generation that the views show.
 	published uint64
 	// fail stops the server.
@@ -27,7 +29,7 @@ type ledger struct {
 }
 
 func newLedger(dir string, plugins []Plugin, logger *slog.Logger) (*ledger, error) {
-	l := &ledger{plugins: plugins, logger: logger, journal: journal.New[Grant](dir, logger), views: map[string]*atomic.Pointer[view]{}}
+	l := &ledger{plugins: plugins, logger: logger, journal: journal.New[record](dir, logger), unsaved: map[string][]Grant{}, views: map[string]*atomic.Pointer[view]{}}
 	for _, plugin := range plugins {
 		l.views[plugin.Resource] = &atomic.Pointer[view]{}
 		l.views[plugin.Resource].Store(&view{superseded: make(chan struct{})})
@@ -56,8 +58,8 @@ func (l *ledger) locked(ctx context.Context, do func(*State) error) error {
 
 func (l *ledger) state() *State { return &State{grants: l.journal.Values(), zones: l.zones} }
 
-func (l *ledger) commit(put map[string]Grant, remove []string) error {
-	maps.DeleteFunc(put, func(key string, grant Grant) bool { return grant.equal(l.journal.Values()[key]) })
+func (l *ledger) commit(put map[string]record, remove []string) error {
+	maps.DeleteFunc(put, func(key string, r record) bool { return r.equal(l.journal.Values()[key].Grant) })
 	if len(put)+len(remove) == 0 {
 		return nil
 	}
@@ -191,17 +193,27 @@ func (l *ledger) grant(ctx context.Context, plugin Plugin, request Request, stat
 		return err
 	}
 	grant := Grant{Resource: plugin.Resource, Container: request.Container, Requested: request.Quantity, Allocation: allocation}
-	_, replacing := state.grants[grant.key()]
-	put := map[string]Grant{}
-	maps.Copy(put, state.revised)
-	put[grant.key()] = grant
+	put := map[string]record{}
+	for key, revised := range state.revised {
+		put[key] = record{revised, state.grants[key].Earlier}
+	}
+	old, replacing := state.grants[grant.key()]
+	if replacing && plugin.Release != nil {
+		old.Earlier = withEarlier(old.Earlier, old.Grant)
+	}
+	put[grant.key()] = record{grant, old.Earlier}
 	for _, changed := range put {
 		err = errors.Join(err, changed.validate())
 	}
 	if err == nil {
 		err = l.commit(put, nil)
 	}
-	if err != nil && !replacing && plugin.Release != nil {
+	switch {
+	case err == nil || plugin.Release == nil:
+	case replacing:
+		// It may name the same things as the grant that stays.
+		l.unsaved[grant.key()] = withEarlier(l.unsaved[grant.key()], grant.clone())
+	default:
 		// With no record, RemovePod would never release it.
 		if err := plugin.Release(context.WithoutCancel(ctx), grant); err != nil {
 			l.logger.Error("Failed to release an allocation that was not saved", "resource", plugin.Resource, "pod", grant.Container.PodUID, "err", err)
@@ -218,10 +230,13 @@ func (l *ledger) removePod(ctx context.Context, plugin Plugin, podUID string) er
 				continue
 			}
 			if plugin.Release != nil {
-				if err := plugin.Release(ctx, grant); err != nil {
-					return fmt.Errorf("release container %s: %w", grant.Container.Name, err)
+				for _, grant := range state.toRelease(grant, l.unsaved[grant.key()]) {
+					if err := plugin.Release(ctx, grant); err != nil {
+						return fmt.Errorf("release container %s: %w", grant.Container.Name, err)
+					}
 				}
 			}
+			delete(l.unsaved, grant.key())
 			keys = append(keys, grant.key())
 		}
 		return l.commit(nil, keys)

@@ -43,6 +43,11 @@ type Plugin struct {
 	// Release undoes what Allocate did outside the state, such as creating a file.
 	// The quantities are freed without it. It is repeated until it succeeds, and
 	// may be repeated after that.
+	//
+	// Once a pod has stopped, it gets each grant that the pod's containers have had,
+	// a container's last one last. The others have [Grant.Replaced] set, and are left
+	// out if a mount or device that they gave up is now another pod's. A plugin that
+	// reuses something else, such as an ID, should undo it in Allocate and skip them.
 	Release func(ctx context.Context, grant Grant) error
 
 	// Keep reports whether a grant still serves a request for the same quantity,

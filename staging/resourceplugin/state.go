@@ -8,7 +8,7 @@ import (
 // State is the grants of every plugin that shares the state folder. It is valid
 // until the function that received it returns.
 type State struct {
-	grants  map[string]Grant
+	grants  map[string]record
 	zones   map[string][]Zone
 	revised map[string]Grant
 }
@@ -24,7 +24,7 @@ func (s *State) Grants(resource string) []Grant {
 	slices.Sort(keys)
 	grants := make([]Grant, len(keys))
 	for i, key := range keys {
-		grants[i] = s.current(key, s.grants[key]).clone()
+		grants[i] = s.current(key, s.grants[key].Grant).clone()
 	}
 	return grants
 }
@@ -34,7 +34,7 @@ func (s *State) Grants(resource string) []Grant {
 func (s *State) Grant(resource string, container Container) (Grant, bool) {
 	key := grantKey(resource, container.PodUID, container.Name)
 	grant, found := s.grants[key]
-	return s.current(key, grant).clone(), found
+	return s.current(key, grant.Grant).clone(), found
 }
 
 // Free returns, for each zone of a resource in order, the quantity that a request
@@ -44,8 +44,8 @@ func (s *State) Grant(resource string, container Container) (Grant, bool) {
 func (s *State) Free(resource string, request Request) []Amount {
 	left := sums{}
 	for key, grant := range s.grants {
-		if grant.Resource == resource && !request.Replaces(grant) {
-			for _, amount := range s.current(key, grant).Amounts {
+		if grant.Resource == resource && !request.Replaces(grant.Grant) {
+			for _, amount := range s.current(key, grant.Grant).Amounts {
 				// Only a revision can be impossible, and it will not be stored.
 				if isQuantity(amount.Quantity) {
 					left.at(amount.Location).add(-amount.Quantity)
@@ -76,7 +76,7 @@ func (s *State) Revise(grant Grant) {
 		s.revised = map[string]Grant{}
 	}
 	stored.Allocation = grant.clone().Allocation
-	s.revised[key] = stored
+	s.revised[key] = stored.Grant
 }
 
 func (s *State) current(key string, stored Grant) Grant {

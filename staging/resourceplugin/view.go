@@ -46,7 +46,7 @@ func (v *view) next(resource string, state *State, defaults Cpusets) *view {
 			continue
 		}
 		container := containerKey{stored.Container.PodUID, stored.Container.Name}
-		e, current := v.entries[container], state.current(key, stored)
+		e, current := v.entries[container], state.current(key, stored.Grant)
 		if e == nil || !e.grant.equal(current) || !slices.Equal(e.original, stored.Amounts) {
 			e, changed = &entry{grant: current, original: stored.Amounts, revision: next.revision}, true
 		}
