@@ -44,11 +44,15 @@ type endpoint struct {
 	wake  signal
 	// fail stops the server.
 	fail func(error)
+	// judged is called after each of the kubelet's verdicts.
+	judged func()
 
 	mutex    sync.Mutex
 	listener net.Listener
 	// verdict is the kubelet's on this socket, or nil before it has given one.
 	verdict *registration.RegistrationStatus
+	// refusal is its last verdict on any socket, if that was one.
+	refusal error
 }
 
 func (e *endpoint) GetInfo(context.Context, *registration.InfoRequest) (*registration.PluginInfo, error) {
@@ -58,16 +62,29 @@ func (e *endpoint) GetInfo(context.Context, *registration.InfoRequest) (*registr
 }
 
 func (e *endpoint) NotifyRegistrationStatus(_ context.Context, verdict *registration.RegistrationStatus) (*registration.RegistrationStatusResponse, error) {
+	var refusal error
 	if verdict.PluginRegistered {
 		e.logger.Info("Registered with the kubelet")
 	} else {
-		e.logger.Error("The kubelet rejected the plugin. It needs the resource plugin patches and the QoSResourceManager feature gate", "err", verdict.Error)
+		refusal = &RegistrationError{Resource: e.resource, Reason: verdict.Error}
+		e.logger.Error("The kubelet rejected the plugin", "err", refusal)
 	}
 	e.mutex.Lock()
 	defer e.mutex.Unlock()
-	e.verdict = verdict
+	e.verdict, e.refusal = verdict, refusal
 	e.wake.raise()
+	e.judged()
 	return &registration.RegistrationStatusResponse{}, nil
+}
+
+// accepted returns why the kubelet has not accepted the present socket, or nil.
+func (e *endpoint) accepted() error {
+	e.mutex.Lock()
+	defer e.mutex.Unlock()
+	if e.verdict == nil && e.refusal == nil {
+		return fmt.Errorf("the kubelet has yet to find the plugin for %s in %s", e.resource, e.dir)
+	}
+	return e.refusal
 }
 
 func (e *endpoint) socket() string {
@@ -123,14 +140,18 @@ func (e *endpoint) removeStale(ctx context.Context, ours *regexp.Regexp) {
 		if file.Type() != os.ModeSocket || !ours.MatchString(file.Name()) {
 			continue
 		}
-		socket := filepath.Join(e.dir, file.Name())
-		conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "unix", socket)
-		if err == nil {
-			_ = conn.Close()
-		} else if errors.Is(err, unix.ECONNREFUSED) && os.Remove(socket) == nil {
+		if socket := filepath.Join(e.dir, file.Name()); removeIfStale(ctx, socket) {
 			e.logger.Info("Removed a stale socket", "socket", socket)
 		}
 	}
+}
+
+func removeIfStale(ctx context.Context, socket string) (removed bool) {
+	conn, err := (&net.Dialer{Timeout: time.Second}).DialContext(ctx, "unix", socket)
+	if err == nil {
+		_ = conn.Close()
+	}
+	return errors.Is(err, unix.ECONNREFUSED) && os.Remove(socket) == nil
 }
 
 // keepRegistered offers a new socket if this one is removed or rejected: some
@@ -152,10 +173,14 @@ func (e *endpoint) keepRegistered(ctx context.Context) {
 			}
 		case <-e.wake:
 		}
+		_, err := os.Stat(e.socket())
 		e.mutex.Lock()
+		if err != nil {
+			// The kubelet drops a plugin whose socket is gone.
+			e.verdict = nil
+		}
 		verdict := e.verdict
 		e.mutex.Unlock()
-		_, err := os.Stat(e.socket())
 		switch {
 		case err == nil && verdict == nil:
 		case err == nil && verdict.PluginRegistered:

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/internal/journal"
 )
@@ -24,6 +25,8 @@ type ledger struct {
 	unsaved map[string][]Grant
 	// published is the journal generation that the views show.
 	published uint64
+	// busySince is when this process took the lock, or nil.
+	busySince atomic.Pointer[time.Time]
 	// fail stops the server.
 	fail func(error)
 }
@@ -46,6 +49,8 @@ func (l *ledger) locked(ctx context.Context, do func(*State) error) error {
 		return fmt.Errorf("%w: open the plugin's state: %w", ErrUnavailable, err)
 	}
 	defer l.journal.Unlock()
+	l.busySince.Store(new(time.Now()))
+	defer l.busySince.Store(nil)
 	// A call that the kubelet has given up on could undo the RemovePod that followed it.
 	if err := ctx.Err(); err != nil {
 		return err

@@ -45,33 +45,45 @@ type Options struct {
 	StateDir string
 	// Logger defaults to slog's default.
 	Logger *slog.Logger
+
+	// HealthAddress, if set, serves [Server.Live] at /healthz and [Server.Ready] at
+	// /readyz. It is a TCP address such as ":8081", or the absolute path of a Unix socket.
+	HealthAddress string
+	// MetricsAddress, if set, serves [Server.Metrics] and Prometheus's default registry
+	// at /metrics. It has the same form, and may be the same address. If it is another,
+	// and in use, the plugins serve regardless and take it over once it is free.
+	MetricsAddress string
+	// Interceptors may be nil.
+	Interceptors *Interceptors
+}
+
+// Interceptors wrap every gRPC call on the plugins' sockets, those of registration
+// included. The first of each list is the outermost.
+type Interceptors struct {
+	Unary  []grpc.UnaryServerInterceptor
+	Stream []grpc.StreamServerInterceptor
 }
 
 // Server is a set of running plugins.
 type Server struct {
 	ledger    *ledger
 	endpoints []*endpoint
+	sites     []*site
+	metrics   *metrics
 	watcher   *fsnotify.Watcher
 	logger    *slog.Logger
 	changed   signal
 	refresh   signal
+	verdicts  broadcast
 	cancel    context.CancelFunc
+	stopping  <-chan struct{}
 	stopped   chan struct{}
 	failure   atomic.Pointer[error]
 }
 
-// signal wakes one goroutine. Raising it again before that is free.
-type signal chan struct{}
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
 // Start serves the plugins until ctx ends, Stop is called or the server fails; see
 // [Server.Err]. The kubelet finds them whenever it runs; it need not be up yet.
+// [Server.WaitReady] tells whether it has accepted them.
 func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, error) {
 	if err := validatePlugins(plugins); err != nil {
 		return nil, err
@@ -89,14 +101,14 @@ func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, er
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	s := &Server{
-		ledger: ledger, watcher: watcher, logger: logger, cancel: cancel,
+		ledger: ledger, watcher: watcher, logger: logger, cancel: cancel, stopping: ctx.Done(),
 		changed: make(signal, 1), refresh: make(signal, 1), stopped: make(chan struct{}),
 	}
-	ledger.fail = s.fail
+	ledger.fail, s.metrics = s.fail, newMetrics(s, plugins)
 	for _, plugin := range plugins {
-		s.endpoints = append(s.endpoints, s.newEndpoint(ctx, plugin, filepath.Join(root, "plugins_registry")))
+		s.endpoints = append(s.endpoints, s.newEndpoint(ctx, plugin, filepath.Join(root, "plugins_registry"), cmp.Or(options.Interceptors, &Interceptors{})))
 	}
-	if err := s.open(ctx); err != nil {
+	if err := s.open(ctx, options); err != nil {
 		cancel()
 		s.close()
 		return nil, err
@@ -163,11 +175,15 @@ func validatePlugins(plugins []Plugin) error {
 	return nil
 }
 
-func (s *Server) newEndpoint(ctx context.Context, plugin Plugin, dir string) *endpoint {
+func (s *Server) newEndpoint(ctx context.Context, plugin Plugin, dir string, interceptors *Interceptors) *endpoint {
 	logger := s.logger.With("resource", plugin.Resource)
 	e := &endpoint{
 		resource: plugin.Resource, dir: dir, logger: logger, wake: make(signal, 1),
-		server: grpc.NewServer(grpc.WaitForHandlers(true)),
+		server: grpc.NewServer(grpc.WaitForHandlers(true),
+			// The metrics are outermost, so that they show what the kubelet sees.
+			grpc.UnaryInterceptor(s.metrics.unaryInterceptor(plugin.Resource)), grpc.ChainUnaryInterceptor(interceptors.Unary...),
+			grpc.StreamInterceptor(s.metrics.streamInterceptor(plugin.Resource)), grpc.ChainStreamInterceptor(interceptors.Stream...)),
+		judged: s.verdicts.raise,
 		watch:  func() error { return s.watcher.Add(dir) },
 		fail:   s.fail,
 	}
@@ -179,11 +195,15 @@ func (s *Server) newEndpoint(ctx context.Context, plugin Plugin, dir string) *en
 	return e
 }
 
-func (s *Server) open(ctx context.Context) error {
+func (s *Server) open(ctx context.Context, options Options) error {
 	if err := s.ledger.locked(ctx, func(*State) error {
 		s.ledger.publish()
 		return s.watchState()
 	}); err != nil {
+		return err
+	}
+	// First, so that the kubelet never moves to an instance that then fails to start.
+	if err := s.openSites(ctx, options); err != nil {
 		return err
 	}
 	for _, e := range s.endpoints {
@@ -200,6 +220,9 @@ func (s *Server) run(ctx context.Context) {
 	var tasks sync.WaitGroup
 	for _, e := range s.endpoints {
 		tasks.Go(func() { e.keepRegistered(ctx) })
+	}
+	for _, site := range s.sites {
+		tasks.Go(func() { site.serve(ctx, s.logger) })
 	}
 	tasks.Go(func() { s.maintain(ctx) })
 	s.dispatchEvents(ctx)
@@ -264,6 +287,9 @@ func (s *Server) maintain(ctx context.Context) {
 }
 
 func (s *Server) close() {
+	for _, site := range s.sites {
+		site.close()
+	}
 	var stopping sync.WaitGroup
 	for _, e := range s.endpoints {
 		e.close()
