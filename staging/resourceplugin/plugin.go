@@ -11,7 +11,8 @@ import (
 	"errors"
 )
 
-// Plugin manages one resource. Resource, Zones and Allocate are required.
+// Plugin manages one resource. Resource is required, and so are Zones and Allocate,
+// unless it only chooses Devices.
 //
 // The functions of all plugins that share a state folder run one at a time, even
 // across processes, so they need no locks and should be quick. An error from
@@ -67,6 +68,10 @@ type Plugin struct {
 
 	// PreStart runs between each creation of a container and its start.
 	PreStart func(ctx context.Context, grant Grant) error
+
+	// Devices chooses the devices of containers that request some device plugins'
+	// resources, whether or not they request Resource.
+	Devices DeviceChooser
 }
 
 // ErrUnavailable marks an error as passing, so that the kubelet tries again

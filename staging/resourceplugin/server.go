@@ -85,6 +85,7 @@ type Server struct {
 // [Server.Err]. The kubelet finds them whenever it runs; it need not be up yet.
 // [Server.WaitReady] tells whether it has accepted them.
 func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, error) {
+	plugins = completeChoosers(plugins)
 	if err := validatePlugins(plugins); err != nil {
 		return nil, err
 	}
@@ -172,7 +173,7 @@ func validatePlugins(plugins []Plugin) error {
 		}
 		seen[plugin.Resource] = true
 	}
-	return nil
+	return validateChoosers(plugins)
 }
 
 func (s *Server) newEndpoint(ctx context.Context, plugin Plugin, dir string, interceptors *Interceptors) *endpoint {

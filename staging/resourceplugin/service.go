@@ -1,6 +1,7 @@
 package resourceplugin
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -25,6 +26,8 @@ type service struct {
 	ledger   *ledger
 	logger   *slog.Logger
 	stopping <-chan struct{}
+
+	inventory inventory
 }
 
 // toStatus picks the code that tells the kubelet an outage from a refusal.
@@ -39,8 +42,9 @@ func toStatus(err error) error {
 func (s *service) GetResourcePluginOptions(context.Context, *api.Empty) (*api.ResourcePluginOptions, error) {
 	return &api.ResourcePluginOptions{
 		PreStartRequired:      s.plugin.PreStart != nil,
-		WithTopologyAlignment: s.plugin.Hints != nil,
+		WithTopologyAlignment: s.plugin.givesHints(),
 		NeedReconcile:         true,
+		AssociatedDevices:     s.plugin.deviceResources(),
 	}, nil
 }
 
@@ -100,7 +104,7 @@ func (s *service) PreStartContainer(ctx context.Context, in *api.PreStartContain
 }
 
 func (s *service) RemovePod(ctx context.Context, in *api.RemovePodRequest) (*api.RemovePodResponse, error) {
-	if err := s.ledger.removePod(ctx, s.plugin, in.PodUid); err != nil {
+	if err := cmp.Or(s.ledger.removePod(ctx, s.plugin, in.PodUid), s.ledger.forgetChoices(ctx, s.plugin, in.PodUid)); err != nil {
 		s.logger.Error("Failed to release a pod", "uid", in.PodUid, "err", err)
 		return nil, toStatus(err)
 	}
