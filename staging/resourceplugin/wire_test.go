@@ -66,6 +66,8 @@ func TestTopologyKeepsTheOriginalQuantities(t *testing.T) {
 }
 
 func TestEqualSeesEveryField(t *testing.T) {
+	fullGrant := fullGrant
+	fullGrant.Replaced = true
 	require.True(t, fullGrant.equal(fullGrant.clone()))
 	for _, field := range reflect.VisibleFields(reflect.TypeFor[Grant]()) {
 		other := fullGrant
