@@ -204,10 +204,7 @@ func (n *node) killKubelet() {
 	}
 	n.cancel()
 	n.workers.Wait()
-	// Whatever still held the lock has now started all that it ever will.
-	n.m.mon.Locked(func() {})
-	n.m.mon.Wait()
-	n.m.endpoints.Wait()
+	n.m.Wait()
 	n.m = nil
 }
 

@@ -8,10 +8,14 @@ import (
 	v1 "k8s.io/api/core/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/queue"
 )
 
 // ErrInfeasible begins the error of a resize that no later try would get through.
 var ErrInfeasible = policy.ErrInfeasible
+
+// ErrResizeUnderWay defers a resize that plugins have yet to answer.
+var ErrResizeUnderWay = queue.ErrResizeUnderWay
 
 // CheckResizable returns ErrInfeasible if a resize changes a resource that is set as not resizable. It calls no plugin.
 func (m *Manager) CheckResizable(spec *v1.Pod) error {

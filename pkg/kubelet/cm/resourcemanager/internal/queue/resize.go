@@ -18,7 +18,8 @@ import (
 // resizePatience is how long a resize may wait for its turns.
 const resizePatience = 30 * time.Second
 
-var errResizeUnderWay = errors.New("resource plugins are working on the resize")
+// ErrResizeUnderWay is the answer while an attempt goes on without the kubelet.
+var ErrResizeUnderWay = errors.New("resource plugins are working on the resize")
 
 // resizePhase is how far one try at a resize has come.
 type resizePhase int
@@ -118,8 +119,8 @@ func (q *Queue) answerResize(r *resize) error {
 		r.retry = time.AfterFunc(time.Second, q.resizesWanted.Send)
 	}
 	if r.phase != answered {
-		q.notifier.Resized(r.pod, errResizeUnderWay)
-		return errResizeUnderWay
+		q.notifier.Resized(r.pod, ErrResizeUnderWay)
+		return ErrResizeUnderWay
 	}
 	if len(r.needs) > 0 {
 		q.notifier.Resized(r.pod, r.err)
