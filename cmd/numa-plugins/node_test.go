@@ -1,16 +1,12 @@
 package main
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"maps"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/stretchr/testify/require"
@@ -28,6 +24,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/plugintest"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -38,11 +35,13 @@ const (
 	hugePages = "hugepages-2Mi"
 )
 
+var silent = slog.New(slog.DiscardHandler)
+
 // testingT is what testing.T, testing.B and rapid.T share.
 type testingT interface {
 	require.TestingT
+	plugintest.T
 	Context() context.Context
-	Cleanup(func())
 }
 
 type requests = map[string]float64
@@ -135,7 +134,7 @@ func (p *pod) spec() *v1.Pod {
 // the first pod, so until then a test can set its policy, or call the plugins itself.
 type node struct {
 	t        testingT
-	root     string
+	bed      *plugintest.Node
 	topology *machine.Topology
 	// hardware is what the plugins read of the machine, and memory their settings from the next restart.
 	hardware  atomic.Pointer[machine.Topology]
@@ -145,38 +144,25 @@ type node struct {
 	clients   map[string]api.ResourcePluginClient
 	// restricted selects that topology policy instead of none.
 	restricted, podScope bool
-
-	kubelet    *kubelet
-	checkpoint []byte
-	// pods holds each active *v1.Pod by UID. The manager reads it in the background.
-	pods sync.Map
+	kubeletRuns          bool
 }
 
 func newNode(t testingT, topology *machine.Topology, config cpupool.Config, more ...resourceplugin.Plugin) *node {
-	// The path of t.TempDir is too long for a socket.
-	root, err := os.MkdirTemp("", "rp")
-	require.NoError(t, err)
-	t.Cleanup(func() { _ = os.RemoveAll(root) })
-	n := &node{t: t, root: root}
+	n := &node{t: t, bed: plugintest.New(t, plugintest.Options{Logger: silent})}
 	n.restart(topology, config, more...)
 	return n
 }
 
 // restart reboots the machine, which may come back changed.
 func (n *node) restart(topology *machine.Topology, config cpupool.Config, more ...resourceplugin.Plugin) {
-	if n.kubelet != nil {
-		n.checkpoint, n.kubelet = n.kubelet.shutDown(), nil
-	}
-	if n.server != nil {
-		n.server.Stop()
-	}
+	n.bed.PowerOff()
+	n.kubeletRuns = false
 	n.hardware.Store(topology)
 	pinner, err := pinning.New(n.hardware.Load, &config, &n.memory)
 	require.NoError(n.t, err)
 	plugins := append(pinner.Plugins(), more...)
-	n.server, err = resourceplugin.Start(context.Background(), resourceplugin.Options{KubeletRootDir: n.root, Logger: slog.New(slog.DiscardHandler)}, plugins...)
-	require.NoError(n.t, err)
-	n.t.Cleanup(n.server.Stop)
+	n.bed.StartPlugins(plugins...)
+	n.server = n.bed.Server()
 	n.topology, n.clients, n.resources = topology, map[string]api.ResourcePluginClient{}, nil
 	for _, plugin := range plugins {
 		conn, err := grpc.NewClient("unix://"+n.server.Socket(plugin.Resource), grpc.WithTransportCredentials(insecure.NewCredentials()))
@@ -241,41 +227,37 @@ func (n *node) allocate(p *pod, resource string, affinity ...uint64) error {
 	return err
 }
 
-func (n *node) activePods() (active []*v1.Pod) {
-	for _, spec := range n.pods.Range {
-		active = append(active, spec.(*v1.Pod))
+// booted returns the node once its kubelet runs, which after a reboot first starts its pods again.
+func (n *node) booted() *plugintest.Node {
+	if n.kubeletRuns {
+		return n.bed
 	}
-	slices.SortFunc(active, func(a, b *v1.Pod) int { return cmp.Compare(a.Name, b.Name) })
-	return active
-}
-
-// booted returns the kubelet, which after a reboot first admits its pods again.
-func (n *node) booted() *kubelet {
-	if n.kubelet == nil {
-		n.kubelet = bootKubelet(n)
-		for _, spec := range n.activePods() {
-			require.Nil(n.t, n.kubelet.admit(spec))
-		}
+	options := plugintest.Options{NUMANodes: map[int]string{}, Logger: silent}
+	for _, node := range n.topology.Nodes {
+		options.NUMANodes[node.ID] = node.CPUs().String()
 	}
-	return n.kubelet
+	if n.restricted {
+		options.TopologyPolicy = "restricted"
+	}
+	if n.podScope {
+		options.TopologyScope = "pod"
+	}
+	n.bed.Configure(options)
+	n.bed.StartKubelet()
+	n.kubeletRuns = true
+	return n.bed
 }
 
 // admit starts a new pod, and returns each container's affinity.
 func (n *node) admit(p *pod) (map[string]numa.Mask, error) {
-	k, spec := n.booted(), p.spec()
-	n.pods.Store(p.uid, spec)
-	rejection := k.admit(spec)
-	if rejection == nil {
-		rejection = k.start(spec)
-	}
-	if rejection != nil {
-		n.remove(p)
-		require.False(n.t, n.restricted && strings.Contains(rejection.Message, "refused Allocate"), "what hints offer must be granted: %s", rejection.Message)
-		return nil, errors.New(rejection.Message)
+	if err := n.booted().Run(p.spec()); err != nil {
+		require.NotErrorIs(n.t, err, plugintest.ErrWaiting)
+		require.False(n.t, n.restricted && strings.Contains(err.Error(), "refused Allocate"), "what hints offer must be granted: %v", err)
+		return nil, err
 	}
 	affinities := map[string]numa.Mask{}
 	for _, c := range p.containers {
-		affinities[c.Name] = k.affinity(spec, c.Name).Mask
+		affinities[c.Name] = numa.MaskOf(n.bed.Container(p.uid, c.Name).Nodes...)
 	}
 	return affinities, nil
 }
@@ -289,31 +271,24 @@ func (n *node) run(p *pod) *pod {
 // resume starts pods again after a reboot.
 func (n *node) resume(pods ...*pod) {
 	for _, p := range pods {
-		require.Nil(n.t, n.booted().start(p.spec()))
+		require.NoError(n.t, n.booted().Err(p.uid))
 	}
 }
 
 // resize changes the main container's requests, if the manager agrees.
 func (n *node) resize(p *pod, changes requests) error {
-	k, main := n.booted(), p.containers[0]
+	main := p.containers[0]
 	old := main.Requests
 	main.Requests = maps.Clone(old)
 	maps.Copy(main.Requests, changes)
-	err := k.manager.Resize(k.ctx, p.spec())
+	err := n.booted().Resize(p.spec())
 	if err != nil {
 		main.Requests = old
 	}
-	n.pods.Store(p.uid, p.spec())
-	k.settle(types.UID(p.uid))
 	return err
 }
 
-func (n *node) remove(p *pod) {
-	k := n.booted()
-	n.pods.Delete(p.uid)
-	k.manager.Release(types.UID(p.uid))
-	k.settle(types.UID(p.uid))
-}
+func (n *node) remove(p *pod) { n.booted().Delete(p.uid) }
 
 // outcome is what the plugins tell the kubelet to do with one container.
 type outcome struct {
