@@ -1,4 +1,4 @@
-// Command numa-plugins serves the bundled cpu, memory and nic resource plugins.
+// Command numa-plugins serves the bundled cpu, memory, nic and pcie resource plugins.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pcie"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/static"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
@@ -32,6 +33,7 @@ type config struct {
 	CPU    cpuConfig            `json:"cpu"`
 	Memory pinning.MemoryConfig `json:"memory"`
 	NIC    nic.Config           `json:"nic"`
+	PCIe   pcie.Config          `json:"pcie"`
 }
 
 type options struct {
@@ -60,7 +62,7 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("numa-plugins", pflag.ContinueOnError)
 	flags.SetOutput(stdout)
-	flags.StringSliceVar(&o.plugins, "plugins", []string{"cpu", "memory"}, "plugins to serve: cpu, memory (which includes huge pages) and nic")
+	flags.StringSliceVar(&o.plugins, "plugins", []string{"cpu", "memory"}, "plugins to serve: cpu, memory (which includes huge pages), nic and pcie")
 	flags.StringVar(&o.configFile, "config", "", "YAML or JSON file of settings")
 	flags.StringVar(&o.rootDir, "kubelet-root-dir", resourceplugin.DefaultKubeletRootDir, "the kubelet's --root-dir")
 	flags.StringVar(&o.stateDir, "state-dir", "", "where allocations are kept (default plugins/numa-plugins under the kubelet's root)")
@@ -75,11 +77,11 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 		return o, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
 	}
 	if len(o.plugins) == 0 {
-		return o, errors.New("--plugins: want at least one of cpu, memory and nic")
+		return o, errors.New("--plugins: want at least one of cpu, memory, nic and pcie")
 	}
 	for _, name := range o.plugins {
-		if !slices.Contains([]string{"cpu", "memory", "nic"}, name) {
-			return o, fmt.Errorf("--plugins: unknown plugin %q: want cpu, memory or nic", name)
+		if !slices.Contains([]string{"cpu", "memory", "nic", "pcie"}, name) {
+			return o, fmt.Errorf("--plugins: unknown plugin %q: want cpu, memory, nic or pcie", name)
 		}
 	}
 	if o.stateDir == "" {
@@ -123,7 +125,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	}
 	host := isolate(s.plugins, c.CPU.Isolation, o, topology, logger)
 	if o.check {
-		return errors.Join(printZones(stdout, s.plugins), pinning.CheckNodeIDs(topology), host.Check(ctx))
+		return errors.Join(printZones(stdout, s.plugins), s.checkPCIe(stdout), pinning.CheckNodeIDs(topology), host.Check(ctx))
 	}
 	if err := pinning.CheckNodeIDs(topology); err != nil {
 		logger.Error("Serving without some NUMA nodes", "err", err)
@@ -160,6 +162,11 @@ func newService(o options, c config, hardware *machine.Follower, logger *slog.Lo
 	s := &service{
 		options:  resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger},
 		hardware: hardware, period: machinePeriod, pinner: pinner, plugins: pinner.Plugins(),
+	}
+	if slices.Contains(o.plugins, "pcie") {
+		if err := s.addPCIe(c.PCIe); err != nil {
+			return nil, err
+		}
 	}
 	if slices.Contains(o.plugins, "nic") {
 		var bandwidth resourceplugin.Plugin

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pcie"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
@@ -21,6 +22,7 @@ type service struct {
 	hardware *machine.Follower
 	period   time.Duration
 	pinner   *pinning.Pinner
+	pcie     *pcie.Chooser
 	plugins  []resourceplugin.Plugin
 }
 

@@ -15,6 +15,9 @@ func printZones(out io.Writer, plugins []resourceplugin.Plugin) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	_, _ = fmt.Fprintln(table, "RESOURCE\tNUMA NODE\tDEVICE\tCAPACITY\tALLOCATABLE")
 	for _, plugin := range plugins {
+		if plugin.Zones == nil {
+			continue
+		}
 		zones := plugin.Zones()
 		if len(zones) == 0 {
 			_, _ = fmt.Fprintf(table, "%s\t-\t-\t0\t0\n", plugin.Resource)

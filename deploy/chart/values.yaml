@@ -24,7 +24,7 @@ seLinuxOptions:
 
 plugins:
   enabled: true
-  # Any of cpu, memory and nic.
+  # Any of cpu, memory, nic and pcie.
   serve: [cpu, memory]
   # The configuration file of numa-plugins, such as cpu: {reservedCPUs: "0-1"}.
   config: {}
