@@ -83,11 +83,13 @@ var _ = Describe("The manual, on a node that has the static CPU manager,", Label
 		Consistently(ctx, unchanged).Should(Succeed())
 	})
 
-	It("hands the node to the plugins", func(ctx context.Context) {
-		// kubectl does not drain a pod that has no controller.
-		s.worker.DeletePods(ctx, pinned)
+	It("hands the node to the plugins, with no drain", func(ctx context.Context) {
+		unchanged := s.remember(ctx, pinned)
 		s.follow(ctx, "deploy.md", "Configuring the kubelet")
 		expectPluginsInCharge(ctx)
+		s.expectPinned(ctx, pinned, 2)
+		Consistently(ctx, unchanged).Should(Succeed())
+		s.worker.DeletePods(ctx, pinned)
 		Expect(s.follow(ctx, "vendors.md", "Rolling out")).To(serving)
 		pinned, static = s.worker.RunPod(ctx, pinnedPod("pinned", 5)), s.runStaticPod(ctx)
 		s.expectPinned(ctx, pinned, 5)
