@@ -56,10 +56,9 @@ var _ = Describe("The bundled plugins on a machine with two nodes", framework.Gu
 		write(ctx, "8", "node/node1/hugepages/hugepages-2048kB/nr_hugepages")
 		n.WaitForPlugins(ctx, hugePages2Mi)
 		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "topology") }).Should(MatchRegexp(`node 1 .* 0/16Mi %s`, hugePages2Mi))
-		// The Node's capacity is upstream's reading at the kubelet's start.
-		n.RestartKubelet(ctx)
 		Eventually(ctx, n.Allocatable(hugePages2Mi)).Should(BeEquivalentTo(16 << 20))
 		pod := n.CreatePod(ctx, framework.Pod("pages", "cpu=1", "memory=64Mi", fmt.Sprint(hugePages2Mi, "=4Mi")))
 		Expect(n.Birth(ctx, pod, framework.Main).MemoryNodes).To(Equal("1"))
+		Expect(n.Run(ctx, "sh", "-c", "find /sys/fs/cgroup -path '*/kubepods/hugetlb.2MB.max' | xargs cat")).To(Equal("16777216\n"))
 	})
 })

@@ -60,6 +60,18 @@ func (m *Manager) Capacity(devices sets.Set[string]) (capacity, allocatable v1.R
 	return capacity, allocatable
 }
 
+// HugePages lists the sizes of huge page that plugins own.
+func (m *Manager) HugePages() (names []v1.ResourceName) {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	for _, pl := range m.store.Plugins() {
+		if name := v1.ResourceName(pl.Name); isHugePageSize(name) && pl.StandingBy() == "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // AllocatableFloor returns the least that the node must be taken to have of the
 // extended resources that a pod in admission requests. The Node object lags
 // behind the plugins, and a restart must not fail a pod because a plugin is late.

@@ -18,7 +18,6 @@ package cm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -45,7 +44,6 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
 	"k8s.io/kubernetes/pkg/kubelet/pluginmanager/cache"
 	"k8s.io/kubernetes/pkg/kubelet/status"
-	kubetypes "k8s.io/kubernetes/pkg/kubelet/types"
 	schedulerframework "k8s.io/kubernetes/pkg/scheduler/framework"
 	"k8s.io/utils/cpuset"
 )
@@ -56,6 +54,7 @@ type pluginContainerManager struct {
 	*containerManagerImpl
 	logger       klog.Logger
 	manager      *resourcemanager.Manager
+	podsCgroup   *podsCgroup
 	retryResizes func(context.Context)
 }
 
@@ -70,6 +69,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	if numeric, ok := policy.(*topologymanager.NumericPolicy); ok {
 		numeric.Aligned = cm.ResourcePlugins.WithDefaults().NumericAligned
 	}
+	pods := &podsCgroup{cm: cm, logger: logger}
 	managerConfig := resourcemanager.Config{
 		Settings:           cm.ResourcePlugins,
 		Dir:                filepath.Join(cm.KubeletRootDir, "resource-plugins"),
@@ -79,7 +79,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		CPUNodes:           map[int]int{},
 		Devices:            devicemanager.ForResourcePlugins(cm.deviceManager),
 		System:             os.DirFS("/sys/devices/system"),
-		AllowCPUs:          func(cpus cpuset.CPUSet) error { return cm.allowCPUs(logger, cpus) },
+		AllowCPUs:          pods.allowCPUs,
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
@@ -114,27 +114,10 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	if err != nil {
 		return nil, err
 	}
-	decorated := &pluginContainerManager{containerManagerImpl: cm, logger: logger, manager: manager, retryResizes: func(context.Context) {}}
+	decorated := &pluginContainerManager{containerManagerImpl: cm, logger: logger, manager: manager, podsCgroup: pods, retryResizes: func(context.Context) {}}
 	// As the last provider, it learns an affinity only once the others have allocated.
 	decorated.addHintProvider()
 	return decorated, nil
-}
-
-// allowCPUs widens the cpuset that the kubelet gave the parent of all pods' cgroups at its start.
-func (cm *containerManagerImpl) allowCPUs(logger klog.Logger, cpus cpuset.CPUSet) error {
-	if cm.cgroupManager.Version() != 2 {
-		return errors.New("on cgroup v1, each cgroup has a cpuset of its own")
-	}
-	limits := cm.internalCapacity
-	if cm.EnforceNodeAllocatable.Has(kubetypes.NodeAllocatableEnforcementKey) {
-		limits = cm.getNodeAllocatableInternalAbsolute()
-	}
-	current := cm.getCgroupConfig(limits, false)
-	if !cm.CgroupsPerQOS || current == nil || current.CPUSet.IsEmpty() {
-		return nil
-	}
-	// An update sets the limit of every huge page size that it leaves out to zero.
-	return cm.cgroupManager.Update(logger, &CgroupConfig{Name: cm.cgroupRoot, ResourceParameters: &ResourceConfig{CPUSet: cpus, HugePageLimit: current.HugePageLimit}})
 }
 
 func topologyHints(hints map[string][]numa.Hint) map[string][]topologymanager.TopologyHint {
@@ -219,6 +202,7 @@ func (cm *pluginContainerManager) addCapacity(capacity, allocatable v1.ResourceL
 	pluginCapacity, pluginAllocatable := cm.manager.Capacity(devices)
 	maps.Copy(capacity, pluginCapacity)
 	maps.Copy(allocatable, pluginAllocatable)
+	cm.followHugePages(capacity)
 	return capacity, allocatable, slices.DeleteFunc(removed, func(name string) bool {
 		_, found := pluginCapacity[v1.ResourceName(name)]
 		return found
