@@ -27,6 +27,10 @@ type Plugin struct {
 	// no request.
 	AllContainers bool
 
+	// GuaranteedDaemonSets asks about the cpu and memory of Guaranteed DaemonSet
+	// pods, which otherwise seem to request neither. They then wait for the plugin.
+	GuaranteedDaemonSets bool
+
 	// Zones says how much there is, and where. It is called by [Start] and after
 	// each [Server.Refresh].
 	Zones func() []Zone

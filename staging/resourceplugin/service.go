@@ -49,7 +49,7 @@ func (s *service) GetResourcePluginOptions(context.Context, *api.Empty) (*api.Re
 }
 
 func (s *service) GetFeatures(context.Context, *extension.GetFeaturesRequest) (*extension.GetFeaturesResponse, error) {
-	return &extension.GetFeaturesResponse{AllContainers: s.plugin.AllContainers, PushesUpdates: true, PodRequests: true}, nil
+	return &extension.GetFeaturesResponse{AllContainers: s.plugin.AllContainers, PushesUpdates: true, PodRequests: true, GuaranteedDaemonSets: s.plugin.GuaranteedDaemonSets}, nil
 }
 
 func (s *service) GetTopologyHints(ctx context.Context, in *api.ResourceRequest) (*api.ResourceHintsResponse, error) {

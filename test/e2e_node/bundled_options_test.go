@@ -56,6 +56,16 @@ var _ = Describe("The bundled plugins' options", func() {
 		Expect(n.Run(ctx, "resourcectl", "topology")).To(MatchRegexp(`A +mixed +%s `, own))
 	})
 
+	It("pin a Guaranteed DaemonSet pod, and let others start while they are down", func(ctx context.Context) {
+		plugins := n.StartNUMAPlugins(ctx, `cpu: {reservedCPUs: "0", pinDaemonSets: true}`)
+		pinned, other := framework.Pod("switch", "cpu=1", "memory=64Mi"), framework.Pod("agent", "cpu=100m")
+		pinned.OwnerReferences, other.OwnerReferences = daemonSetOwner(), daemonSetOwner()
+		own := cpusetOf(n.Birth(ctx, n.CreatePod(ctx, pinned), framework.Main).CPUs)
+		Expect(own.List()).To(ConsistOf(Not(Equal(0))))
+		Expect(plugins.Kill(ctx)).To(Succeed())
+		Expect(cpusetOf(n.Birth(ctx, n.CreatePod(ctx, other), framework.Main).CPUs).Intersection(own).List()).To(BeEmpty())
+	})
+
 	It("keep chosen namespaces on the reserved CPUs", func(ctx context.Context) {
 		n.StartNUMAPlugins(ctx, `cpu: {reservedCPUs: "0", reservedNamespaces: [`+n.Namespace+`]}`)
 		Expect(n.Birth(ctx, n.CreatePod(ctx, framework.Pod("system")), framework.Main).CPUs).To(Equal("0"))

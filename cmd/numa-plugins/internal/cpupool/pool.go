@@ -32,6 +32,8 @@ type Config struct {
 	AlignBySocket configfile.Bool `json:"alignBySocket"`
 	// IsolatedCPUs says whether exclusive CPUs come from the kernel's isolated ones.
 	IsolatedCPUs IsolatedUse `json:"isolatedCPUs"`
+	// PinDaemonSets treats Guaranteed DaemonSet pods like other Guaranteed ones.
+	PinDaemonSets configfile.Bool `json:"pinDaemonSets"`
 	// ReservedNamespaces holds patterns for the namespaces whose pods run on the reserved CPUs.
 	ReservedNamespaces []string `json:"reservedNamespaces"`
 	// AllowedAnnotations lists those by which a pod may ask for something else.

@@ -86,6 +86,9 @@ func (p *Pinner) Plugins() []resourceplugin.Plugin {
 	for i := range p.banks {
 		plugins = append(plugins, p.memoryPlugin(i))
 	}
+	for i := range plugins {
+		plugins[i].GuaranteedDaemonSets = bool(p.cpu.PinDaemonSets)
+	}
 	return plugins
 }
 

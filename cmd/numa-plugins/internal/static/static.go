@@ -84,7 +84,7 @@ func (k kubeletConfig) settings(topology *machine.Topology) (settings map[string
 }
 
 func (k kubeletConfig) cpu(topology *machine.Topology) (section, error) {
-	cpu := section{}
+	cpu := section{"pinDaemonSets": true}
 	cpus := k.ReservedSystemCPUs.CPUSet
 	if cpus.IsEmpty() {
 		var count resource.Quantity

@@ -29,6 +29,7 @@ reservedMemory: [{numaNode: 1, limits: {memory: 1124Mi}}]
 	require.NoError(t, err)
 	require.Equal(t, `# For --plugins=cpu,memory
 cpu:
+  pinDaemonSets: true
   reservedCPUs: 0-1,8
   wholeCores: true
 memory:

@@ -23,7 +23,7 @@ const (
 )
 
 // others are the names in our domain that something else reads or writes.
-var others = []string{"config", "nic", "wakeup-latency"}
+var others = []string{"config", "nic", "topology-policy", "wakeup-latency"}
 
 // Wishes is what one pod asks for.
 type Wishes struct {
@@ -102,7 +102,7 @@ func (a Allowed) check(name, value string) error {
 	allowed := cmp.Or(strings.Join(a, ", "), "none")
 	switch known, found := annotations[name]; {
 	case !found:
-		return fmt.Errorf("unknown name: want one of %s, wakeup-latency", strings.Join(slices.Sorted(maps.Keys(annotations)), ", "))
+		return fmt.Errorf("unknown name: want one of %s, topology-policy, wakeup-latency", strings.Join(slices.Sorted(maps.Keys(annotations)), ", "))
 	case !slices.Contains(known.values, value):
 		return fmt.Errorf("bad value %+.60q: want one of %s", value, strings.Join(known.values, ", "))
 	case slices.Contains(a, name):

@@ -50,6 +50,7 @@ type Options struct {
 	AllContainers bool `json:"allContainers,omitempty"`
 	Pushes        bool `json:"pushes,omitempty"`
 	PodRequests   bool `json:"podRequests,omitempty"`
+	DaemonSets    bool `json:"daemonSets,omitempty"`
 }
 
 // Pod is one pod's standing with the plugins.

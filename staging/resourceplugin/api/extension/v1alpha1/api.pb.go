@@ -67,9 +67,11 @@ type GetFeaturesResponse struct {
 	// The plugin serves Updates, and is not polled while that stream is open.
 	PushesUpdates bool `protobuf:"varint,2,opt,name=pushes_updates,json=pushesUpdates,proto3" json:"pushes_updates,omitempty"`
 	// Send PodRequests with each GetTopologyHints and Allocate.
-	PodRequests   bool `protobuf:"varint,3,opt,name=pod_requests,json=podRequests,proto3" json:"pod_requests,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PodRequests bool `protobuf:"varint,3,opt,name=pod_requests,json=podRequests,proto3" json:"pod_requests,omitempty"`
+	// Ask about the cpu and memory of Guaranteed DaemonSet pods as about any pod's.
+	GuaranteedDaemonSets bool `protobuf:"varint,4,opt,name=guaranteed_daemon_sets,json=guaranteedDaemonSets,proto3" json:"guaranteed_daemon_sets,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GetFeaturesResponse) Reset() {
@@ -119,6 +121,13 @@ func (x *GetFeaturesResponse) GetPushesUpdates() bool {
 func (x *GetFeaturesResponse) GetPodRequests() bool {
 	if x != nil {
 		return x.PodRequests
+	}
+	return false
+}
+
+func (x *GetFeaturesResponse) GetGuaranteedDaemonSets() bool {
+	if x != nil {
+		return x.GuaranteedDaemonSets
 	}
 	return false
 }
@@ -581,11 +590,12 @@ var File_resourceplugin_extension_v1alpha1_api_proto protoreflect.FileDescriptor
 const file_resourceplugin_extension_v1alpha1_api_proto_rawDesc = "" +
 	"\n" +
 	"+resourceplugin/extension/v1alpha1/api.proto\x12!resourceplugin.extension.v1alpha1\x1a!resourceplugin/v1alpha1/api.proto\"\x14\n" +
-	"\x12GetFeaturesRequest\"\x86\x01\n" +
+	"\x12GetFeaturesRequest\"\xbc\x01\n" +
 	"\x13GetFeaturesResponse\x12%\n" +
 	"\x0eall_containers\x18\x01 \x01(\bR\rallContainers\x12%\n" +
 	"\x0epushes_updates\x18\x02 \x01(\bR\rpushesUpdates\x12!\n" +
-	"\fpod_requests\x18\x03 \x01(\bR\vpodRequests\"\xc5\x03\n" +
+	"\fpod_requests\x18\x03 \x01(\bR\vpodRequests\x124\n" +
+	"\x16guaranteed_daemon_sets\x18\x04 \x01(\bR\x14guaranteedDaemonSets\"\xc5\x03\n" +
 	"\vPodRequests\x12\x1b\n" +
 	"\tpod_scope\x18\x01 \x01(\bR\bpodScope\x12T\n" +
 	"\n" +

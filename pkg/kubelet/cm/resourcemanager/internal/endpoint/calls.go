@@ -76,7 +76,7 @@ func (e *Endpoint) withPodRequests(ctx context.Context, r request.Request) conte
 		return ctx
 	}
 	// Only invalid UTF-8 fails to marshal, and the API server admits no such name.
-	encoded, _ := proto.Marshal(r.PodRequests())
+	encoded, _ := proto.Marshal(r.PodRequests(e.Options.DaemonSets))
 	return metadata.AppendToOutgoingContext(ctx, extensionapi.PodRequestsMetadata, string(encoded))
 }
 

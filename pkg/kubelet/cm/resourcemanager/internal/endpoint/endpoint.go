@@ -129,6 +129,7 @@ func (e *Endpoint) fetchOptions(ctx context.Context) error {
 		AllContainers: features.GetAllContainers(),
 		Pushes:        features.GetPushesUpdates(),
 		PodRequests:   features.GetPodRequests(),
+		DaemonSets:    features.GetGuaranteedDaemonSets(),
 	}
 	return nil
 }

@@ -85,27 +85,26 @@ func (r Request) AllocateMessage(hint numa.Hint) *pluginapi.ResourceRequest {
 }
 
 // PodRequests returns what the whole pod requests, for plugins that ask to see it.
-func (r Request) PodRequests() *extensionapi.PodRequests {
+func (r Request) PodRequests(seesDaemonSets bool) *extensionapi.PodRequests {
+	amounts := func(list v1.ResourceList) map[string]float64 {
+		amounts := map[string]float64{}
+		for name, quantity := range list {
+			if !leftAlone(r.Pod, string(name), seesDaemonSets) {
+				amounts[string(name)] = amount(name, quantity)
+			}
+		}
+		return amounts
+	}
 	message := &extensionapi.PodRequests{PodScope: r.PodScope, TakenCpus: r.Taken}
 	if resources := r.Pod.Spec.Resources; resources != nil {
-		message.Requests, message.Limits = r.amounts(resources.Requests), r.amounts(resources.Limits)
+		message.Requests, message.Limits = amounts(resources.Requests), amounts(resources.Limits)
 	}
 	for _, container := range Containers(r.Pod) {
-		described := &extensionapi.ContainerRequests{Name: container.Name, Type: container.Type, Requests: r.amounts(container.requests), Limits: r.amounts(container.limits)}
+		described := &extensionapi.ContainerRequests{Name: container.Name, Type: container.Type, Requests: amounts(container.requests), Limits: amounts(container.limits)}
 		if current := r.Current[container.Name]; current != (state.Cpusets{}) {
 			described.Current = &extensionapi.Cpusets{Cpus: current.CPUs, Mems: current.Mems}
 		}
 		message.Containers = append(message.Containers, described)
 	}
 	return message
-}
-
-func (r Request) amounts(list v1.ResourceList) map[string]float64 {
-	amounts := map[string]float64{}
-	for name, quantity := range list {
-		if !leftAlone(r.Pod, string(name)) {
-			amounts[string(name)] = amount(name, quantity)
-		}
-	}
-	return amounts
 }

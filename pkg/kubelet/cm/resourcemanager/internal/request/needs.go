@@ -77,6 +77,8 @@ type Rules struct {
 	Owned map[string]bool
 	// SeesLimits holds those whose plugins are told the limits.
 	SeesLimits map[string]bool
+	// SeesDaemonSets holds those whose plugins ask for Guaranteed DaemonSet pods.
+	SeesDaemonSets map[string]bool
 	// Associated holds, by owned resource, the device resources whose devices its plugin chooses.
 	Associated map[string][]string
 	// Claimed, if set, returns what a container's DRA claims add to its requests.
@@ -173,7 +175,7 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 		for _, owned := range resources {
 			names, devices := r.namesFor(owned, container.requests), r.devicesFor(owned, pod, container)
 			switch {
-			case len(names) > 0 && !leftAlone(pod, owned):
+			case len(names) > 0 && !leftAlone(pod, owned, r.SeesDaemonSets[owned]):
 				if len(names) > 1 {
 					conflict = fmt.Errorf("container %q requests both %s and %s, which are the same resource on this node", container.Name, names[0], names[1])
 				}
@@ -192,7 +194,7 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 
 // withLimits has a plugin asked again when the limits change that pod-level resources make it depend on.
 func (r Rules) withLimits(pod *v1.Pod, need Need) Need {
-	if name := v1.ResourceName(need.Name); pod.Spec.Resources != nil && r.SeesLimits[need.Resource] && !leftAlone(pod, need.Name) {
+	if name := v1.ResourceName(need.Name); pod.Spec.Resources != nil && r.SeesLimits[need.Resource] && !leftAlone(pod, need.Name, r.SeesDaemonSets[need.Resource]) {
 		need.Limit, need.PodLimit = amount(name, need.Container.limits[name]), amount(name, pod.Spec.Resources.Limits[name])
 	}
 	return need
@@ -277,8 +279,11 @@ func amount(name v1.ResourceName, quantity resource.Quantity) float64 {
 }
 
 // leftAlone reports whether a pod's request for a resource is not a plugin's business.
-func leftAlone(pod *v1.Pod, resource string) bool {
-	return isCPUOrMemory(resource) && IsDaemonSetPod(pod) && pod.Annotations[pluginapi.AnnotationQoSLevel] != pluginapi.QoSLevelSystem
+func leftAlone(pod *v1.Pod, resource string, seesDaemonSets bool) bool {
+	if !isCPUOrMemory(resource) || !IsDaemonSetPod(pod) || pod.Annotations[pluginapi.AnnotationQoSLevel] == pluginapi.QoSLevelSystem {
+		return false
+	}
+	return !seesDaemonSets || v1qos.GetPodQOS(pod) != v1.PodQOSGuaranteed
 }
 
 // IsDaemonSetPod reports whether a DaemonSet owns a pod.

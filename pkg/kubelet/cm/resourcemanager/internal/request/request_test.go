@@ -70,6 +70,23 @@ func TestNeeds(t *testing.T) {
 	}
 }
 
+func TestAPluginCanAskForGuaranteedDaemonSetPods(t *testing.T) {
+	rules := Rules{Owned: map[string]bool{"cpu": false, "memory": false}, SeesDaemonSets: map[string]bool{"cpu": true}}
+	pod := podWith(requests("cpu", "2", "memory", "1Ki"))
+	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet"}}
+	needs, err := rules.Needs(pod)
+	require.NoError(t, err)
+	assert.Empty(t, needs, "a Burstable pod")
+
+	pod.Spec.Containers[0].Resources.Limits = pod.Spec.Containers[0].Resources.Requests
+	needs, err = rules.Needs(pod)
+	require.NoError(t, err)
+	require.Len(t, needs, 1)
+	assert.Equal(t, "cpu=2", fmt.Sprintf("%s=%v", needs[0].Resource, needs[0].Quantity))
+	assert.Len(t, Request{Pod: pod}.PodRequests(true).Containers[0].Requests, 2)
+	assert.Empty(t, Request{Pod: pod}.PodRequests(false).Containers[0].Requests)
+}
+
 func TestPodTotal(t *testing.T) {
 	const reclaimed = "example.com/reclaimed"
 	with := func(pod *v1.Pod, edit func(*v1.PodSpec)) *v1.Pod { edit(&pod.Spec); return pod }

@@ -183,10 +183,14 @@ func (s *Store) Changed(p *record.Pod) {
 
 // Rules says which requests go to which plugins.
 func (s *Store) Rules() request.Rules {
-	rules := request.Rules{NamesMap: s.config.NamesMap, Owned: make(map[string]bool, len(s.plugins)), SeesLimits: map[string]bool{}, Associated: map[string][]string{}, Claimed: s.config.Claimed}
+	rules := request.Rules{
+		NamesMap: s.config.NamesMap, Claimed: s.config.Claimed,
+		Owned: map[string]bool{}, SeesLimits: map[string]bool{}, SeesDaemonSets: map[string]bool{}, Associated: map[string][]string{},
+	}
 	for name, pl := range s.plugins {
 		if pl.standingBy == "" {
 			rules.Owned[name], rules.SeesLimits[name], rules.Associated[name] = pl.Options.AllContainers, pl.Options.PodRequests, pl.AssociatedDevices
+			rules.SeesDaemonSets[name] = pl.Options.DaemonSets
 		}
 	}
 	return rules
