@@ -42,6 +42,8 @@ type options struct {
 	rootDir    string
 	stateDir   string
 	hostRoot   string
+	// probe is what to ask the plugins at healthAddress, instead of serving.
+	healthAddress, metricsAddress, probe string
 	// kubeletConfig is the file to translate instead of serving.
 	kubeletConfig string
 	check         bool
@@ -69,6 +71,9 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 	flags.StringVar(&o.hostRoot, "host-root", "/", "where the host's proc, sys and run are, for cpu.isolation")
 	flags.StringVar(&o.kubeletConfig, "from-kubelet-config", "", "print the settings that match the static managers in a kubelet's configuration file, and exit")
 	flags.BoolVar(&o.check, "check", false, "check the settings against this machine, print what would be offered, and exit")
+	flags.StringVar(&o.metricsAddress, "metrics-address", "", "serve Prometheus metrics at /metrics on this address, such as :9464")
+	flags.StringVar(&o.healthAddress, "health-address", "", "serve /healthz and /readyz on this address, or on the Unix socket at this absolute path")
+	flags.StringVar(&o.probe, "probe", "", "ask the plugins at --health-address whether they are live or ready, and exit")
 	flags.BoolVar(&o.verbose, "verbose", false, "log each allocation and release")
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -94,6 +99,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	o, err := parseFlags(args, stdout)
 	if err != nil {
 		return err
+	}
+	if o.probe != "" {
+		return probe(ctx, o.probe, o.healthAddress)
 	}
 	level := slog.LevelInfo
 	if o.verbose {
@@ -160,7 +168,7 @@ func newService(o options, c config, hardware *machine.Follower, logger *slog.Lo
 		return nil, err
 	}
 	s := &service{
-		options:  resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger},
+		options:  resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger, HealthAddress: o.healthAddress, MetricsAddress: o.metricsAddress},
 		hardware: hardware, period: machinePeriod, pinner: pinner, plugins: pinner.Plugins(),
 	}
 	if slices.Contains(o.plugins, "pcie") {
