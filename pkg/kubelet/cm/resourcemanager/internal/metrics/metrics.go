@@ -24,6 +24,7 @@ var (
 	Calls             = counter("resource_plugin_calls_total", "Number of calls to resource plugins, by gRPC status code.", resourceLabel, "method", "code")
 	RuntimeUpdates    = counter("resource_plugin_runtime_updates_total", "Number of container updates sent to the runtime for resource plugins.", "result")
 	CheckpointWrites  = counter("resource_plugin_checkpoint_writes_total", "Number of writes of the resource manager's checkpoint.", "result")
+	Warnings          = counter("resource_plugin_warnings_total", "Number of warning events about resource plugins, and of pods that they have failed.", "reason")
 
 	HandoverDuration = metrics.NewHistogram(&metrics.HistogramOpts{
 		Subsystem: subsystem, Name: "resource_plugin_handover_duration_seconds", Help: "Time for which a new container waited for others to leave its exclusive CPUs.",
@@ -33,7 +34,7 @@ var (
 
 // Register adds the metrics to the kubelet's registry.
 var Register = sync.OnceFunc(func() {
-	legacyregistry.MustRegister(Registrations, AllocateDuration, HintsDuration, Up, WaitingContainers, Calls, RuntimeUpdates, CheckpointWrites, HandoverDuration)
+	legacyregistry.MustRegister(Registrations, AllocateDuration, HintsDuration, Up, WaitingContainers, Calls, RuntimeUpdates, CheckpointWrites, Warnings, HandoverDuration)
 	// A series that starts at zero lets rate() see its first increase.
 	for _, result := range []string{"success", "error"} {
 		RuntimeUpdates.WithLabelValues(result).Add(0)

@@ -35,7 +35,9 @@ func (n *Notifier) StartsWithout(p *record.Pod, resource, why string) {
 // Refused reports that a pod fails. During admission the kubelet records the event itself.
 func (n *Notifier) Refused(p *record.Pod, rejection *policy.Rejection, inAdmission bool) {
 	n.Log(p).Info("Refused a pod", "reason", rejection.Reason, "cause", rejection.Message)
-	if !inAdmission {
+	if inAdmission {
+		countWarning(rejection.Reason)
+	} else {
 		n.warn(p, rejection.Reason, rejection.Reason, rejection.Message)
 	}
 }

@@ -44,12 +44,16 @@ type Notifier struct {
 
 // New returns a Notifier for a node.
 func New(logger klog.Logger, recorder eventrecord.EventRecorder, node *v1.ObjectReference) *Notifier {
+	initWarnings()
 	return &Notifier{logger: logger, recorder: recorder, node: node, last: map[types.UID]map[string]string{}}
 }
 
 // Node records an event about the node. It needs no lock.
 func (n *Notifier) Node(eventType, reason, message string) {
 	n.logger.Info("Resource plugin event", "reason", reason, "message", message)
+	if eventType == v1.EventTypeWarning {
+		countWarning(reason)
+	}
 	n.recorder.Event(n.node, eventType, reason, message)
 }
 
@@ -68,6 +72,7 @@ func (n *Notifier) warn(p *record.Pod, topic, reason, message string) bool {
 		n.last[p.UID] = map[string]string{}
 	}
 	n.last[p.UID][topic] = reason + message
+	countWarning(reason)
 	if p.Name != "" {
 		n.recorder.Event(&v1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.Namespace, Name: p.Name, UID: p.UID}, v1.EventTypeWarning, reason, message)
 	}
