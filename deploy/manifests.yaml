@@ -80,8 +80,8 @@ spec:
     matchLabels:
       app.kubernetes.io/name: numa-plugins
       app.kubernetes.io/instance: "resource-plugins"
-  # The old pod serves until the new one has stayed up, so an update leaves no
-  # gap and a bad configuration never replaces a good one.
+  # The old pod stays until the kubelet has accepted the new one, so an update
+  # leaves no gap and a bad configuration never replaces a good one.
   minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
@@ -106,8 +106,9 @@ spec:
         kubernetes.io/os: linux
       tolerations:
         - operator: Exists
-      # The plugins open no port. They must see the node's NICs, and must start
-      # before a pod network whose own pods may be waiting for them.
+      # The plugins must see the node's NICs, and must start before a pod network
+      # whose own pods may be waiting for them. They declare no port, which would
+      # keep the new pod of an update from being scheduled beside the old one.
       hostNetwork: true
       containers:
         - name: numa-plugins
@@ -128,6 +129,19 @@ spec:
           args:
             - --plugins=cpu,memory
             - --config=/etc/numa-plugins/config.json
+            - --health-address=/run/numa-plugins/health.sock
+          # A socket is the pod's own, whereas a port could be the old pod's.
+          # Each probe waits up to 10 s for a good answer.
+          readinessProbe:
+            exec:
+              command: [numa-plugins, --probe=ready, --health-address=/run/numa-plugins/health.sock]
+            periodSeconds: 30
+            timeoutSeconds: 25
+          livenessProbe:
+            exec:
+              command: [numa-plugins, --probe=live, --health-address=/run/numa-plugins/health.sock]
+            periodSeconds: 60
+            timeoutSeconds: 25
           resources:
             requests:
               cpu: 10m
@@ -140,6 +154,8 @@ spec:
               mountPath: /var/lib/kubelet/plugins_registry
             - name: state
               mountPath: /var/lib/kubelet/plugins/numa-plugins
+            - name: health
+              mountPath: /run/numa-plugins
       volumes:
         - name: config
           downwardAPI:
@@ -155,6 +171,8 @@ spec:
           hostPath:
             path: "/var/lib/kubelet/plugins/numa-plugins"
             type: DirectoryOrCreate
+        - name: health
+          emptyDir: {}
 ---
 # Source: kubelet-resource-plugins/templates/reporter.yaml
 apiVersion: apps/v1

@@ -13,6 +13,7 @@ crds: ## Copy the CRDs of the objects that the reporter publishes into _output/c
 CHART := deploy/chart
 MANIFESTS := deploy/manifests.yaml
 HELM := build/deploy/helm.sh
+PROMTOOL := build/deploy/promtool.sh
 # Fixed, since each Helm assumes a different one.
 CHART_FLAGS := --kube-version 1.37.0 --namespace kube-system
 
@@ -30,6 +31,9 @@ manifests: ## Render the Helm chart into deploy/manifests.yaml
 verify-deploy:
 	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS)
 	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS) --values deploy/examples/values.yaml
+	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS) --set alerts.enabled=true,plugins.metricsPort=9464,plugins.probes=false
+	$(PROMTOOL) check rules $(CHART)/alerts.yaml
+	$(PROMTOOL) test rules deploy/alerts_test.yaml
 	@$(render-chart) | diff -u $(MANIFESTS) - || { echo "$(MANIFESTS) is out of date: run make manifests" >&2; exit 1; }
 
 IMAGES := $(OUTPUT)/images

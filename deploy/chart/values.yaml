@@ -31,6 +31,11 @@ plugins:
   # With config.cpu.isolation.irqs, mount the host's /run to reach irqbalance.
   # Turn it off if no node runs that.
   irqbalance: true
+  # A pod is ready once the kubelet has accepted its plugins, and is restarted
+  # if they hang. Turn it off for an image whose numa-plugins has no --probe.
+  probes: true
+  # Serve Prometheus metrics on this port of each node. 0 opens none.
+  metricsPort: 0
   resources:
     requests:
       cpu: 10m
@@ -48,3 +53,9 @@ reporter:
     requests:
       cpu: 10m
       memory: 32Mi
+
+alerts:
+  # Install the rules of alerts.yaml as a PrometheusRule. It needs the Prometheus
+  # Operator's CRD, and the labels that your Prometheus's ruleSelector asks for.
+  enabled: false
+  labels: {}
