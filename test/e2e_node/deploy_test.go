@@ -68,6 +68,7 @@ func deployExample(name string) *v1.Pod {
 }
 
 var _ = Describe("The manifests and examples", framework.Shared, func() {
+	const bandwidth = "resource-plugins.kubeletresourceplugins.github.io/nic-bandwidth"
 	var (
 		n                         *framework.Node
 		view                      reporterView
@@ -76,6 +77,12 @@ var _ = Describe("The manifests and examples", framework.Shared, func() {
 	cpusOf := func(ctx context.Context, pod *v1.Pod) cpuset.CPUSet {
 		GinkgoHelper()
 		return framework.Must(cpuset.Parse(framework.Must(n.RunningContainer(ctx, pod, "main").CPUs(ctx))))
+	}
+	isReady := func(pod *v1.Pod) func(context.Context) (bool, error) {
+		return func(ctx context.Context) (bool, error) {
+			current, err := n.GetPod(ctx, pod)
+			return err == nil && len(current.Status.ContainerStatuses) == 1 && current.Status.ContainerStatuses[0].Ready, err
+		}
 	}
 	// expectPinned waits until the pod has one CPU that the shared pod has left.
 	expectPinned := func(ctx context.Context, pod *v1.Pod) {
@@ -151,14 +158,33 @@ var _ = Describe("The manifests and examples", framework.Shared, func() {
 		Expect(err).To(MatchError(ContainSubstring("cannot list")))
 	})
 
+	It("keeps a pod from being ready while the kubelet refuses its plugins, beside one that is", func(ctx context.Context) {
+		Eventually(ctx, isReady(plugins)).Should(BeTrue())
+		// The names map sends this resource to another plugin.
+		refused := deployDaemon(ctx, n, "numa-plugins")
+		refused.Spec.Containers[0].Args[0] = "--plugins=nic"
+		n.Kubelet.Config["qosResourceManagerResourceNamesMap"] = map[string]string{bandwidth: "example.com/other"}
+		n.RestartKubelet(ctx)
+		refused = n.RunPod(ctx, refused)
+		Eventually(ctx, n.PodEvents(refused, "Unhealthy")).Should(ContainElement(And(ContainSubstring("Readiness"), ContainSubstring("names map"))))
+		Expect(isReady(refused)(ctx)).To(BeFalse())
+		container := n.RunningContainer(ctx, refused, "numa-plugins")
+		framework.Must(container.Exec(ctx, refused.Spec.Containers[0].LivenessProbe.Exec.Command...))
+
+		n.DeletePods(ctx, refused)
+		delete(n.Kubelet.Config, "qosResourceManagerResourceNamesMap")
+		n.RestartKubelet(ctx)
+		n.WaitForPlugins(ctx, "cpu", "memory")
+	})
+
 	It("rolls the plugins to a new configuration beside the old pod, and runs the NIC example", func(ctx context.Context) {
-		const bandwidth = "resource-plugins.kubeletresourceplugins.github.io/nic-bandwidth"
 		oldSocket := framework.Must(n.ServingSocket("cpu")(ctx))
 		next := deployDaemon(ctx, n, "numa-plugins")
 		next.Spec.Containers[0].Args[0] += ",nic"
 		next.Annotations["resource-plugins.kubeletresourceplugins.github.io/config"] = `{"nic": {"interfaces": [{"name": "uplink", "speedMbps": 1000}]}}`
-		n.RunPod(ctx, next)
-		Eventually(ctx, n.ServingSocket("cpu")).ShouldNot(Equal(oldSocket))
+		next = n.RunPod(ctx, next)
+		Eventually(ctx, isReady(next)).Should(BeTrue())
+		Expect(n.ServingSocket("cpu")(ctx)).NotTo(Equal(oldSocket))
 		n.DeletePods(ctx, plugins)
 
 		Eventually(ctx, n.Allocatable(bandwidth)).Should(BeEquivalentTo(1000))
