@@ -133,10 +133,13 @@ func (n *Node) Dial(ctx context.Context, network, address string) (net.Conn, err
 	return n.agent.Dial(ctx, network, address)
 }
 
+// HostPath returns where the host sees a path below KubeletRoot. It works only for a node in namespaces.
+func (n *Node) HostPath(path string) string { return filepath.Join(n.workDir, "root", path) }
+
 // DialDirect connects to a socket below KubeletRoot without the tunnel that Dial
 // uses, for timing. It works only for a node in namespaces.
 func (n *Node) DialDirect(socket string) (net.Conn, error) {
-	dir, err := os.Open(filepath.Join(n.workDir, "root", filepath.Dir(socket)))
+	dir, err := os.Open(n.HostPath(filepath.Dir(socket)))
 	if err != nil {
 		return nil, err
 	}
