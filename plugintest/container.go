@@ -26,6 +26,9 @@ type Container struct {
 	// Nodes lists the NUMA nodes that the kubelet told plugins to use. It is empty for no preference.
 	Nodes []int
 
+	// DeviceIDs holds the devices that were chosen for it, sorted, by resource.
+	DeviceIDs map[string][]string
+
 	// The rest is as of its last start.
 	Envs, Annotations map[string]string
 	Mounts            []resourceplugin.Mount
@@ -41,6 +44,7 @@ func (n *Node) Container(pod, name string) Container {
 		return c
 	}
 	manager := n.kubelet.manager
+	c.DeviceIDs = n.devices.of(last.pod, name)
 	c.Cgroup = cgroupOf(last.resources, func(property string) bool { return manager.Sets(last.pod, name, property) })
 	for _, entry := range last.entries {
 		maps.Copy(c.Envs, entry.Envs)

@@ -44,6 +44,8 @@ func startKubelet(n *Node) (*kubelet, error) {
 	}
 	config.Dir, config.BootID = filepath.Join(n.root, "resource-plugins"), fmt.Sprint("boot-", n.boots)
 	config.Node, config.Recorder = &v1.ObjectReference{Kind: "Node"}, &n.events
+	devices := deviceManager{&n.devices, n.options.Devices}
+	config.Devices = devices
 	if config.Merge, err = newMerge(config); err != nil {
 		return nil, err
 	}
@@ -60,7 +62,7 @@ func startKubelet(n *Node) (*kubelet, error) {
 		SyncPods:        func(context.Context, []types.UID) {},
 		SyncPodQuota:    func(*v1.Pod) error { return nil },
 		PodCgroupDir:    func(*v1.Pod) string { return "" },
-		DeviceResources: func() sets.Set[string] { return nil },
+		DeviceResources: func() sets.Set[string] { return sets.KeySet(devices.offered) },
 	})
 	return k, nil
 }

@@ -46,6 +46,7 @@ type Node struct {
 	boots   int
 	pods    pods
 	runtime runtime
+	devices deviceRecord
 	events  recorder
 	// kubelet is the latest, which may have stopped.
 	kubelet *kubelet
@@ -59,7 +60,7 @@ func New(t T, options Options, plugins ...resourceplugin.Plugin) *Node {
 	if err != nil {
 		root, err = os.MkdirTemp("", "plugintest")
 	}
-	n := &Node{t: t, root: root}
+	n := &Node{t: t, root: root, devices: deviceRecord{held: map[holder][]string{}}}
 	n.must(err)
 	t.Cleanup(func() {
 		n.StopKubelet()

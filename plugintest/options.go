@@ -17,6 +17,9 @@ const maxCPUs = 8192
 type Options struct {
 	// NUMANodes holds each node's CPUs, such as "0-3,8-11", by its ID. A node may have none.
 	NUMANodes map[int]string
+	// Devices holds device plugins' devices by resource, for a plugin that chooses among them.
+	// Requests for those that no plugin chooses are ignored.
+	Devices map[string][]Device
 
 	// TopologyPolicy is none, best-effort, restricted, single-numa-node or numeric.
 	// Under none, which is the default, plugins are not asked for hints.

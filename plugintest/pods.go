@@ -149,6 +149,7 @@ func (n *Node) Delete(pod string) {
 	manager := n.runningKubelet().manager
 	n.pods.remove(pod)
 	n.runtime.remove(func(c *instance) bool { return c.pod == uid })
+	n.devices.forget(uid)
 	manager.Release(uid)
 	n.Sync()
 }
@@ -166,4 +167,5 @@ func (n *Node) admit(p *pod) {
 
 func (n *Node) fail(p *pod, rejection *resourcemanager.Rejection) {
 	n.pods.locked(func() { p.failure = &Failure{Reason: rejection.Reason, Message: rejection.Message} })
+	n.devices.forget(p.spec.UID)
 }
