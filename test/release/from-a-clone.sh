@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Uses the checkout's commit as an outsider would, through a git URL: builds the
-# tutorial plugin in a new module, builds the same release files, and runs the demo.
+# tutorial plugin and its test in a new module, builds the same release files, and runs the demo.
 
 source "$(dirname "$0")/../../build/lib.sh"
 source "$root/build/version.sh"
@@ -22,6 +22,12 @@ awk '/^```$/ && code { exit } code; /^```go$/ { code = 1 }' "$root/docs/plugin-t
 	go build -mod=mod -o scratch .
 	! grep -F k8s.io/kubernetes go.sum || die "the SDK brings in k8s.io/kubernetes"
 	./scratch -help 2>&1 | grep -- -disks >/dev/null || die "the tutorial plugin does not start"
+
+	echo "==> The tutorial's test passes there, with no replace directive"
+	awk '/^```$/ { code = 0 } code { text = text $0 "\n" } /^```go$/ { code = 1; text = "" } END { printf "%s", text }' "$root/docs/plugin-tutorial.md" >main_test.go
+	go get "$module/plugintest@$commit"
+	go mod tidy
+	go test .
 )
 
 echo "==> A clone builds the same release files"

@@ -15,23 +15,40 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	// Imported so that a change to the SDK ends a cached result.
-	_ "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
+	// Imported so that a change to it, or to the SDK, ends a cached result.
+	_ "github.com/kubeletresourceplugins/kubelet-resource-plugins/plugintest"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/conformance"
 )
 
-func build(t *testing.T, dir string) string {
+// save writes out the page's first block of Go, which is the plugin, and its last, which is the test.
+func save(t *testing.T, dir string) (source, test string) {
 	page, err := os.ReadFile("../../docs/plugin-tutorial.md")
 	require.NoError(t, err)
-	_, code, _ := strings.Cut(string(page), "```go\n")
-	code, _, _ = strings.Cut(code, "```")
-	require.Less(t, strings.Count(code, "\n"), 80)
-	formatted, err := format.Source([]byte(code))
-	require.NoError(t, err)
-	require.Equal(t, string(formatted), code)
+	blocks := strings.Split(string(page), "```go\n")
+	source, test = filepath.Join(dir, "main.go"), filepath.Join(dir, "main_test.go")
+	for file, block := range map[string]string{source: blocks[1], test: blocks[len(blocks)-1]} {
+		code, _, _ := strings.Cut(block, "```")
+		require.Less(t, strings.Count(code, "\n"), 80)
+		formatted, err := format.Source([]byte(code))
+		require.NoError(t, err)
+		require.Equal(t, string(formatted), code)
+		require.NoError(t, os.WriteFile(file, formatted, 0o600))
+	}
+	return source, test
+}
 
-	source, program := filepath.Join(dir, "main.go"), filepath.Join(dir, "scratch")
-	require.NoError(t, os.WriteFile(source, []byte(code), 0o600))
+func TestTheTutorialsTestPasses(t *testing.T) {
+	source, test := save(t, t.TempDir())
+	run := exec.CommandContext(t.Context(), "go", "test", "-vet=off", "-v", source, test)
+	run.Env = append(os.Environ(), "CGO_ENABLED=0")
+	output, err := run.CombinedOutput()
+	require.NoError(t, err, "%s", output)
+	require.Contains(t, string(output), "--- PASS: TestScratch")
+}
+
+func build(t *testing.T, dir string) string {
+	source, _ := save(t, dir)
+	program := filepath.Join(dir, "scratch")
 	// Built in the SDK's module, where nothing of the root module is in reach.
 	compile := exec.CommandContext(t.Context(), "go", "-C", "../../staging/resourceplugin", "build", "-o", program, source)
 	compile.Env = append(os.Environ(), "CGO_ENABLED=0")
