@@ -92,7 +92,7 @@ func (ad *Admission) Run(topologyAdmit func() *policy.Rejection) (rejection *pol
 // await waits for a condition, for as long as the pod's attempt is making timely
 // progress. Once it has given up, it does not wait again.
 func (ad *Admission) await(done func() bool) bool {
-	ad.mon.Await(ad.budget, func() bool { return ad.detached || done() || !ad.underWay() })
+	ad.HoldSyncLoop(ad.budget, func() bool { return ad.detached || done() || !ad.underWay() })
 	ad.detached = ad.detached || !done()
 	return !ad.detached
 }

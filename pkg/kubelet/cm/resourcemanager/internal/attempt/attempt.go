@@ -70,6 +70,9 @@ func (a *Attempt) Cancel() { a.cancelled = true }
 // Slow reports whether one of the attempt's plugins is slow.
 func (a *Attempt) Slow() bool { return slices.ContainsFunc(a.plan.Plugins, (*store.Plugin).Slow) }
 
+// Lagging reports whether one of them is lagging.
+func (a *Attempt) Lagging() bool { return slices.ContainsFunc(a.plan.Plugins, (*store.Plugin).Lagging) }
+
 func (a *Attempt) plugin(resource string) *store.Plugin {
 	return a.plan.Plugins[slices.IndexFunc(a.plan.Plugins, func(pl *store.Plugin) bool { return pl.Name == resource })]
 }
@@ -129,7 +132,7 @@ func (a *Attempt) runStep(s step) {
 	for _, pl := range a.plan.Plugins {
 		switch {
 		case len(request.Of(s.needs, pl.Name)) == 0:
-		case pl.Slow():
+		case pl.Slow() || pl.Lagging():
 			slow = append(slow, pl)
 		default:
 			quick = append(quick, pl)
@@ -314,7 +317,7 @@ func (a *Attempt) call(pl *store.Plugin, method string, call func(*endpoint.Endp
 }
 
 func (a *Attempt) stalled() bool {
-	return a.regaining || a.calling != nil && a.parties[a.calling].endpoint.Slow(a.method)
+	return a.regaining || a.calling != nil && (a.parties[a.calling].endpoint.Slow(a.method) || a.calling.Lagging())
 }
 
 // callFailed takes the error of a call, whose cause is refusal if the plugin said no.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/budget"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
@@ -33,11 +34,12 @@ type Runner struct {
 	topology   align.Topology
 	devices    device.Manager
 	turns      turns
+	syncLoop   *budget.Budget
 }
 
 // NewRunner returns a Runner with every turn free.
 func NewRunner(mon *monitor.Monitor, s *store.Store, checkpoint *checkpointer.Checkpointer, notifier *notify.Notifier, topology align.Topology, devices device.Manager) *Runner {
-	return &Runner{mon: mon, store: s, checkpoint: checkpoint, notifier: notifier, topology: topology, devices: devices, turns: turns{}}
+	return &Runner{mon: mon, store: s, checkpoint: checkpoint, notifier: notifier, topology: topology, devices: devices, turns: turns{}, syncLoop: budget.New(syncLoopBudget)}
 }
 
 // Plan is what an attempt is for.
@@ -116,10 +118,10 @@ func (r *Runner) Parked(pl *store.Plugin) bool { return r.turns[pl] != nil && r.
 type turns map[*store.Plugin]*Attempt
 
 // free is true also if the holder is stalled at another plugin, so that a stuck
-// plugin holds up only its own pods.
+// plugin holds up only its own pods. Of plugins that merely lag, none gives way to another.
 func (t turns) free(pl *store.Plugin) bool {
 	holder := t[pl]
-	return holder == nil || holder.stalled() && holder.calling != pl && !pl.Slow()
+	return holder == nil || holder.stalled() && holder.calling != pl && !pl.Slow() && (!pl.Lagging() || holder.Slow())
 }
 
 func (t turns) freeFor(a *Attempt) bool {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/budget"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	extensionapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
@@ -26,7 +28,8 @@ const (
 	// CallTimeout is the deadline of every call but PreStartContainer.
 	CallTimeout     = validation.CallTimeout
 	preStartTimeout = 30 * time.Second
-	// SlowAfter is how long a call may take before its method counts as slow.
+	// SlowAfter is how long a call may take before its method counts as slow, and a run
+	// of calls before the plugin is lagging.
 	SlowAfter = 2 * time.Second
 )
 
@@ -59,6 +62,8 @@ type Endpoint struct {
 	client   pluginapi.ResourcePluginClient
 	checker  *answer.Checker
 	onChange func()
+	// patience is used by the calls that pods wait for.
+	patience *budget.Budget
 
 	// updatingDevices is full during a call to MethodUpdateDevices.
 	updatingDevices chan struct{}
@@ -86,6 +91,7 @@ func (s *Store) connect(ctx context.Context, registration Registration) (*Endpoi
 		client:       pluginapi.NewResourcePluginClient(conn),
 		checker:      s.checker,
 		onChange:     func() { s.onChange(registration.Resource) },
+		patience:     budget.New(SlowAfter),
 		slow:         map[string]bool{},
 
 		updatingDevices: make(chan struct{}, 1),
@@ -162,13 +168,35 @@ func (e *Endpoint) setSlow(method string, slow bool) {
 	}
 }
 
+// Lagging reports whether the calls that pods wait for have added up to SlowAfter, with too little rest between them.
+func (e *Endpoint) Lagging() bool { return e.patience.Spent() }
+
+// usePatience counts the time until done towards Lagging, if pods wait for the method.
+func (e *Endpoint) usePatience(method string) (done func()) {
+	if !slices.Contains([]string{MethodHints, MethodAllocate, MethodDeviceHints, MethodAllocateDevice, MethodRemovePod}, method) {
+		return func() {}
+	}
+	lagging := e.Lagging()
+	left, end := e.patience.Use()
+	if lagging {
+		return end
+	}
+	spent := time.AfterFunc(left, e.onChange)
+	return func() {
+		spent.Stop()
+		end()
+	}
+}
+
 // call runs one RPC with a deadline, and accounts for it.
 func (e *Endpoint) call(ctx context.Context, method string, timeout time.Duration, rpc func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	start := time.Now()
 	overdue := time.AfterFunc(SlowAfter, func() { e.setSlow(method, true) })
+	done := e.usePatience(method)
 	err := rpc(ctx)
+	done()
 	// The plugin may have seen a CPU come before the kubelet did.
 	e.checker.Machine.Refresh()
 	if overdue.Stop() {

@@ -127,7 +127,9 @@ func (d *pass) dispatch(e *entry) {
 	case (e.resize != nil || !slices.ContainsFunc(plan.Needs, p.Uses)) && anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && d.restoring[pl] != p }):
 		e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
 	case anyPlugin(func(pl *store.Plugin) bool { return d.reserved.Has(pl) || !d.ready(pl, p) }):
-		if e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) }); e.startsSoon {
+		// A pod that waits for a plugin which is behind leaves its other plugins to other pods.
+		if !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) || pl.Lagging() && !d.ready(pl, p) }) {
+			e.startsSoon = !anyPlugin((*store.Plugin).Lagging)
 			d.reserved.Insert(plan.Plugins...)
 		}
 	default:

@@ -153,10 +153,10 @@ func (q *Queue) Admit(budget context.Context, p *record.Pod, readmitted bool, to
 // Admission returns that of a pod that is being admitted, or nil.
 func (q *Queue) Admission(uid types.UID) *attempt.Admission { return q.admissions[uid] }
 
-// underWay reports whether a pod's attempt runs or is about to, with no slow plugin in it.
+// underWay reports whether a pod's attempt runs or is about to, with no slow or lagging plugin in it.
 func (q *Queue) underWay(p *record.Pod) bool {
 	if a := q.attempts[p.UID]; a != nil {
-		return !a.Slow()
+		return !a.Slow() && !a.Lagging()
 	}
 	return q.entries[p.UID] != nil && q.entries[p.UID].startsSoon
 }

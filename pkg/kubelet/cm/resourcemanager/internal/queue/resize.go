@@ -96,7 +96,7 @@ func (q *Queue) Resize(budget context.Context, spec *v1.Pod) error {
 func (q *Queue) tryResize(budget context.Context, r *resize) {
 	p := r.pod
 	// An attempt that is running, or the undoing of an earlier try, goes first.
-	q.mon.Await(budget, func() bool { return p.Spec() == nil || !q.underWay(p) })
+	q.runner.HoldSyncLoop(budget, func() bool { return p.Spec() == nil || !q.underWay(p) })
 	if q.resizes[p.UID] != r {
 		return
 	}
@@ -108,7 +108,7 @@ func (q *Queue) tryResize(budget context.Context, r *resize) {
 	}
 	q.enter(p).resize = r
 	q.mon.Progress()
-	q.mon.Await(budget, func() bool { return r.phase == answered || !q.underWay(p) })
+	q.runner.HoldSyncLoop(budget, func() bool { return r.phase == answered || !q.underWay(p) })
 }
 
 // answerResize returns what the kubelet is told, and has it ask again if that is worthwhile.

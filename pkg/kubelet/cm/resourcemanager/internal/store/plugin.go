@@ -80,6 +80,9 @@ func (pl *Plugin) Slow() bool {
 		pl.phase == Syncing && pl.endpoint.Slow(endpoint.MethodPoll, endpoint.MethodWatch))
 }
 
+// Lagging reports whether a run of the plugin's answers, which may each be timely, has held pods up for long enough.
+func (pl *Plugin) Lagging() bool { return pl.endpoint != nil && pl.endpoint.Lagging() }
+
 // Plugin returns an owned resource's plugin, or nil.
 func (s *Store) Plugin(resource string) *Plugin { return s.plugins[resource] }
 
