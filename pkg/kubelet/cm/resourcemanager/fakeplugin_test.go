@@ -66,6 +66,8 @@ type fakePlugin struct {
 	calls    []call
 	revision uint64
 	changed  chan struct{}
+	// edits counts the changes that may concern every container.
+	edits int
 	// before runs ahead of each call, which fails with its error. after may edit or delay the reply.
 	before func(context.Context, call) error
 	after  func(call, any)
@@ -84,6 +86,7 @@ func (f *fakePlugin) change(edit func()) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	edit()
+	f.edits++
 	f.changedLocked()
 }
 
@@ -312,7 +315,7 @@ func (f *fakePlugin) GetTopologyAwareAllocatableResources(context.Context, *plug
 }
 
 func (f *fakePlugin) WatchUpdates(_ *extensionapi.WatchUpdatesRequest, stream extensionapi.Updates_WatchUpdatesServer) error {
-	sent := map[endpoint.Key]*extensionapi.ContainerAllocation{}
+	sent, sentEdits, sentUnits := map[endpoint.Key]*extensionapi.ContainerAllocation{}, 0, allUnits
 	for {
 		f.mu.Lock()
 		f.calls = append(f.calls, call{method: endpoint.MethodWatch})
@@ -321,7 +324,13 @@ func (f *fakePlugin) WatchUpdates(_ *extensionapi.WatchUpdatesRequest, stream ex
 		if f.states {
 			update.Defaults = &extensionapi.Cpusets{Cpus: pool.String()}
 		}
+		// Tests that count the manager's work must not count as much again for each container here.
+		onlyNew := f.edits == sentEdits && sentUnits.Equals(allUnits) && pool.Equals(allUnits)
+		sentEdits, sentUnits = f.edits, pool
 		for key := range f.held {
+			if onlyNew && sent[key] != nil {
+				continue
+			}
 			now := &extensionapi.ContainerAllocation{
 				Container:  &extensionapi.ContainerReference{PodUid: string(key.Pod), ContainerName: key.Container},
 				Allocation: f.allocation(key, pool), Topology: f.placements(key),

@@ -1,20 +1,15 @@
 package attempt
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
-	"time"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 )
-
-// settleTimeout bounds the wait for plugins to report a grant's effects, such
-// as a smaller shared pool, so that one checkpoint write can hold both.
-const settleTimeout = 200 * time.Millisecond
 
 // recordIntent stores, before the first Allocate, that the plugins may come to
 // hold something for the pod, and that its present grants may change.
@@ -26,12 +21,14 @@ func (a *Attempt) recordIntent() bool {
 	if a.dropReplacedPlugins(); a.over() {
 		return false
 	}
+	onDisk := true
 	for _, pl := range a.plan.Plugins {
 		if !a.active(pl) {
 			continue
 		}
-		changed := a.pod.AddHold(pl.Name)
-		a.parties[pl].newHold = changed
+		version, intended := a.pod.Intent(pl.Name)
+		a.parties[pl].newHold = a.pod.AddHold(pl.Name)
+		changed := a.parties[pl].newHold && !intended
 		for _, need := range request.Of(a.plan.Needs, pl.Name) {
 			if g := a.pod.Grant(record.SlotOf(need)); g == nil && a.resizing() {
 				changed = a.pod.Expect(need) || changed
@@ -43,6 +40,18 @@ func (a *Attempt) recordIntent() bool {
 		}
 		if changed {
 			a.checkpoint.Changed()
+		}
+		onDisk = onDisk && intended && !changed && a.checkpoint.Saved(version)
+	}
+	if onDisk {
+		return true
+	}
+	// Each write is of the whole node, so one that has to be made serves the pods that follow too.
+	for p, plugins := range a.plan.Upcoming {
+		for _, pl := range plugins {
+			if _, intended := p.Intent(pl.Name); !intended {
+				p.Intend(pl.Name, a.checkpoint.Changed())
+			}
 		}
 	}
 	return a.saved(a.checkpoint.Save())
@@ -82,17 +91,26 @@ func (a *Attempt) commit() {
 	if a.over() || len(a.results) == 0 {
 		return
 	}
+	if !a.resizing() {
+		// No call is left to make, and the pods that follow can share the write.
+		a.turns.release(a)
+		a.mon.Progress()
+	}
 	var undo func()
-	saved := a.saved(a.checkpoint.SaveAfter(func() bool {
-		a.dropReplacedPlugins()
-		maps.DeleteFunc(a.results, func(s record.Slot, _ *record.Grant) bool { return a.discards(a.plugin(s.Resource)) })
-		if a.over() || len(a.results) == 0 {
-			return false
+	takeBack := func() {
+		if undo != nil && !a.pod.AttemptAbandoned() {
+			undo()
+			a.checkpoint.Changed()
 		}
-		undo = a.pod.Replace(a.results, a.affinity)
-		a.checkpoint.Changed()
-		a.settle()
-		return true
+		undo = nil
+	}
+	a.saved(a.checkpoint.Commit(checkpointer.Change{
+		Make: func() bool {
+			undo = a.putResults()
+			return undo != nil
+		},
+		Settled: a.reported,
+		Undo:    takeBack,
 	}))
 	if undo != nil && a.resizing() && !a.over() && !a.plan.Accepted() {
 		// No call is left to make, and the kubelet may be busy with a pod that needs these turns. But
@@ -103,21 +121,26 @@ func (a *Attempt) commit() {
 		a.mon.Progress()
 		a.mon.Await(a.mon.Context(), func() bool { return a.over() || a.plan.Accepted() })
 	}
-	switch {
-	case undo == nil || a.pod.AttemptAbandoned():
-	case !saved || a.over():
-		undo()
-		a.checkpoint.Changed()
-	default:
-		for s, g := range a.results {
-			g.Saved()
-			a.notifier.Granted(a.pod, s, g)
-		}
-		a.outcome.Granted += len(a.results)
+	if undo == nil || a.over() {
+		takeBack()
+		return
 	}
+	for s, g := range a.results {
+		g.Saved()
+		a.notifier.Granted(a.pod, s, g)
+	}
+	a.outcome.Granted += len(a.results)
 }
 
-func (a *Attempt) settle() {
+// putResults puts those that still count in the record. It returns how to undo that, or nil if there are none.
+func (a *Attempt) putResults() (undo func()) {
+	a.dropReplacedPlugins()
+	maps.DeleteFunc(a.results, func(s record.Slot, _ *record.Grant) bool { return a.discards(a.plugin(s.Resource)) })
+	if a.over() || len(a.results) == 0 {
+		return nil
+	}
+	undo = a.pod.Replace(a.results, a.affinity)
+	a.checkpoint.Changed()
 	for _, pl := range a.plan.Plugins {
 		// A push may have overtaken the reply that it follows.
 		a.store.ApplyReport(pl, a.pod)
@@ -125,16 +148,17 @@ func (a *Attempt) settle() {
 			pl.PollWanted.Send()
 		}
 	}
-	ctx, cancel := context.WithTimeout(a.mon.Context(), settleTimeout)
-	defer cancel()
-	a.mon.Await(ctx, func() bool {
-		for s, g := range a.results {
-			if pl := a.store.Plugin(s.Resource); pl != nil && !pl.HasReported(g) {
-				return false
-			}
+	return undo
+}
+
+// reported is true once the plugins have reported the results, and so their effects, such as a smaller shared pool.
+func (a *Attempt) reported() bool {
+	for s, g := range a.results {
+		if pl := a.store.Plugin(s.Resource); pl != nil && !pl.HasReported(g) {
+			return false
 		}
-		return true
-	})
+	}
+	return true
 }
 
 // rollBack takes back the intent where no call followed it, and releases what was not committed.

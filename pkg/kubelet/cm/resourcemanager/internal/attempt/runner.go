@@ -7,6 +7,7 @@ package attempt
 
 import (
 	"cmp"
+	"iter"
 	"maps"
 	"slices"
 
@@ -49,6 +50,8 @@ type Plan struct {
 	Plugins []*store.Plugin
 	// Admission is set if the pod is being admitted.
 	Admission *Admission
+	// Upcoming yields the pods that are next, with their plugins.
+	Upcoming iter.Seq2[*record.Pod, []*store.Plugin]
 	// Resized is the pod as it will be, if the attempt is for a resize.
 	Resized *v1.Pod
 	// Accepted reports whether the kubelet takes that resize. It is asked, until it does, once the grants are on disk.

@@ -4,6 +4,7 @@ package checkpointer
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
@@ -13,6 +14,9 @@ import (
 
 // SaveDelay gathers changes that nothing waits for, such as a plugin's adjustments, into one write.
 const SaveDelay = time.Second
+
+// settleTimeout bounds the wait for a change's effects, so that one write can hold both.
+const settleTimeout = 200 * time.Millisecond
 
 // Hooks are how a Checkpointer reaches its owner.
 type Hooks struct {
@@ -31,6 +35,8 @@ type Checkpointer struct {
 	hooks Hooks
 	// writer is a lock, taken before the monitor's, that lets one goroutine write.
 	writer chan struct{}
+	// next is the batch that waits for it.
+	next   *batch
 	wanted monitor.Signal
 
 	version, savedVersion uint64
@@ -74,16 +80,63 @@ func (c *Checkpointer) Run(ctx context.Context) {
 }
 
 // Save returns once every change so far is on disk. It releases the lock meanwhile.
-func (c *Checkpointer) Save() error { return c.SaveAfter(func() bool { return true }) }
-
-// SaveAfter runs change, which may release the lock, and saves if it returns true.
-// No other write can store the change half made.
-func (c *Checkpointer) SaveAfter(change func() bool) error {
-	c.mon.Unlocked(func() { c.writer <- struct{}{} })
-	defer func() { <-c.writer }()
-	if !change() || c.Saved(c.version) {
+func (c *Checkpointer) Save() error {
+	if c.Saved(c.version) {
 		return nil
 	}
+	return c.Commit(Change{Make: func() bool { return true }, Settled: func() bool { return true }, Undo: func() {}})
+}
+
+// Change is one that no write may store half made.
+type Change struct {
+	// Make reports whether there is something to save.
+	Make func() bool
+	// Settled reports whether what follows from it has been heard of. The write waits briefly for that.
+	Settled func() bool
+	// Undo follows a write that fails, before any other write.
+	Undo func()
+}
+
+// batch is the changes that share one write.
+type batch struct {
+	changes []Change
+	done    chan struct{}
+	err     error
+}
+
+// Commit makes a change just before the next write, and returns after that. It releases the lock meanwhile.
+// All that come during one write share the next, so a long queue takes no more writes than a short one.
+func (c *Checkpointer) Commit(change Change) error {
+	if b := c.next; b != nil {
+		b.changes = append(b.changes, change)
+		c.mon.Unlocked(func() { <-b.done })
+		return b.err
+	}
+	b := &batch{changes: []Change{change}, done: make(chan struct{})}
+	defer close(b.done)
+	c.next = b
+	c.mon.Unlocked(func() { c.writer <- struct{}{} })
+	defer func() { <-c.writer }()
+	c.next = nil
+
+	made := slices.DeleteFunc(b.changes, func(change Change) bool { return !change.Make() })
+	ctx, cancel := context.WithTimeout(c.mon.Context(), settleTimeout)
+	defer cancel()
+	for _, change := range made {
+		c.mon.Await(ctx, change.Settled)
+	}
+	if len(made) == 0 || c.Saved(c.version) {
+		return nil
+	}
+	if b.err = c.write(); b.err != nil {
+		for _, change := range made {
+			change.Undo()
+		}
+	}
+	return b.err
+}
+
+func (c *Checkpointer) write() error {
 	var (
 		version, checkpoint = c.version, c.hooks.Snapshot()
 		wrote               bool

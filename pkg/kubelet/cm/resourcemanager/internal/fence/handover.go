@@ -22,6 +22,9 @@ type Crowd struct {
 
 // crowdOn returns who keeps an owner from some CPUs.
 func (f *Fence) crowdOn(cpus cpuset.CPUSet, owner Key) (crowd Crowd, members []*Container) {
+	if cpus.IsEmpty() {
+		return crowd, nil
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for c := range f.containers {

@@ -3,7 +3,6 @@ package queue
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
@@ -21,7 +20,7 @@ import (
 // restoreTimeout bounds how long new pods are kept from a plugin that has yet to confirm a running pod's grant.
 const restoreTimeout = 30 * time.Second
 
-// pass is one walk through the queue.
+// pass is one walk past the first pod of each lane.
 type pass struct {
 	*Queue
 	now time.Time
@@ -36,11 +35,18 @@ type pass struct {
 // Dispatch starts an attempt for every queued pod that can have all of its turns.
 func (q *Queue) Dispatch() {
 	d := &pass{Queue: q, now: time.Now(), reserved: sets.New[*store.Plugin](), restoring: map[*store.Plugin]*record.Pod{}}
+	d.sort()
 	d.findRestoring()
-	for _, e := range slices.SortedFunc(maps.Values(q.entries), order) {
+	for heads := q.lanes.heads(); len(heads) > 0; {
+		e, l := heads[0], q.lanes.of(heads[0])
+		heads, l.startsSoon, l.next = heads[1:], false, nil
 		d.limitStaticWait(e)
-		if e.startsSoon = false; !e.pod.InAttempt() {
-			d.dispatch(e)
+		if e.pod.InAttempt() || !d.dispatch(e, l) {
+			continue
+		}
+		if q.lanes.put(e, d.placeOf(e)); len(l.entries) > 0 {
+			i, _ := slices.BinarySearchFunc(heads, l.entries[0], order)
+			heads = slices.Insert(heads, i, l.entries[0])
 		}
 	}
 	if q.timer != nil {
@@ -50,14 +56,8 @@ func (q *Queue) Dispatch() {
 		q.timer = time.AfterFunc(time.Until(d.next), func() { q.mon.Locked(q.mon.Progress) })
 	}
 
-	waiting := map[string]int{}
-	for _, e := range q.entries {
-		for _, need := range e.pod.Unmet() {
-			waiting[need.Resource]++
-		}
-	}
 	for _, pl := range q.store.Plugins() {
-		metrics.WaitingContainers.WithLabelValues(pl.Name).Set(float64(waiting[pl.Name]))
+		metrics.WaitingContainers.WithLabelValues(pl.Name).Set(float64(q.lanes.waiting[pl.Name]))
 	}
 }
 
@@ -69,38 +69,20 @@ func (d *pass) before(t time.Time) bool {
 	return t.After(d.now)
 }
 
-// order puts first the pods that use what they lack, then others that have run, then
-// those from before a restart, then the oldest.
-// Those whose calls go unanswered take turns at the back.
-func order(a, b *entry) int {
-	rank := func(e *entry) int {
-		switch {
-		case e.pod.Reached(record.Started) && e.resize == nil && slices.ContainsFunc(e.pod.Unmet(), e.pod.Uses):
-			return 0
-		case e.pod.Reached(record.Started):
-			return 1
-		case e.pod.Reached(record.Readmitted):
-			return 2
-		}
-		return 3
-	}
-	return cmp.Or(
-		cmp.Compare(a.unansweredAt, b.unansweredAt),
-		cmp.Compare(rank(a), rank(b)),
-		a.pod.Spec().CreationTimestamp.Compare(b.pod.Spec().CreationTimestamp.Time),
-		cmp.Compare(a.pod.FoundAt, b.pod.FoundAt),
-	)
-}
-
 func (d *pass) findRestoring() {
-	for _, e := range d.entries {
-		if !e.pod.Reached(record.Started) {
+	for resource, entries := range d.lanes.restoring {
+		pl := d.store.Plugin(resource)
+		if len(entries) == 0 || pl == nil {
+			delete(d.lanes.restoring, resource)
 			continue
 		}
-		for _, need := range e.pod.Unmet() {
-			pl, f := d.store.Plugin(need.Resource), e.pod.Failures[need.Resource]
-			if e.pod.Uses(need) && (f == nil || policy.Reason(f.Cause) == "") && d.before(pl.RestoringSince().Add(restoreTimeout)) {
+		for e := range entries {
+			// A resize waits for any pod but its own.
+			if d.before(pl.RestoringSince().Add(restoreTimeout)) {
 				d.restoring[pl] = e.pod
+			}
+			if e.resize == nil {
+				break
 			}
 		}
 	}
@@ -118,26 +100,41 @@ func (d *pass) limitStaticWait(e *entry) {
 	}
 }
 
-func (d *pass) dispatch(e *entry) {
+// dispatch reports whether it has started an attempt for the first pod of a lane.
+func (d *pass) dispatch(e *entry, l *lane) bool {
 	p, plan := e.pod, d.plan(e)
 	anyPlugin := func(is func(*store.Plugin) bool) bool { return slices.ContainsFunc(plan.Plugins, is) }
 	switch {
 	case len(plan.Plugins) == 0:
 	case e.resize == nil && d.before(p.Retry.Until):
 	case (e.resize != nil || !slices.ContainsFunc(plan.Needs, p.Uses)) && anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && d.restoring[pl] != p }):
-		e.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
+		l.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
 	case anyPlugin(func(pl *store.Plugin) bool { return d.reserved.Has(pl) || !d.ready(pl, p) }):
+		l.next = plan.Plugins
 		// A pod that waits for a plugin which is behind leaves its other plugins to other pods.
 		if !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) || pl.Lagging() && !d.ready(pl, p) }) {
-			e.startsSoon = !anyPlugin((*store.Plugin).Lagging)
+			l.startsSoon = !anyPlugin((*store.Plugin).Lagging)
 			d.reserved.Insert(plan.Plugins...)
 		}
 	default:
 		q, r := d.Queue, e.resize
-		e.unansweredAt = 0
+		e.unansweredAt, plan.Upcoming = 0, q.upcoming
 		q.attempts[p.UID] = q.runner.Start(plan, func(outcome attempt.Outcome) { q.finish(plan, r, outcome) })
 		if r != nil {
 			r.attempt = q.attempts[p.UID]
+		}
+		return true
+	}
+	return false
+}
+
+// upcoming yields the pods that lack only their turns, each with the plugins that it will ask.
+func (q *Queue) upcoming(yield func(*record.Pod, []*store.Plugin) bool) {
+	for _, l := range q.lanes.byName {
+		for _, e := range l.entries {
+			if len(l.next) > 0 && e.resize == nil && !q.lanes.moved.Has(e) && !yield(e.pod, l.next) {
+				return
+			}
 		}
 	}
 }

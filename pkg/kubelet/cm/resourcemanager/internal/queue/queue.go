@@ -30,6 +30,7 @@ type Queue struct {
 	runner   *attempt.Runner
 
 	entries    map[types.UID]*entry
+	lanes      lanes
 	attempts   map[types.UID]*attempt.Attempt
 	admissions map[types.UID]*attempt.Admission
 	// timer dispatches again when the first backoff or time limit ends.
@@ -45,14 +46,14 @@ type Queue struct {
 	resizesWanted monitor.Signal
 }
 
-// entry is a pod's place in the queue.
+// entry is a pod in the queue.
 type entry struct {
 	pod   *record.Pod
 	since time.Time
 	// resize, if set, goes before the pod's unmet needs.
 	resize *resize
-	// startsSoon means that the pod waits only for plugins that will be free in a moment.
-	startsSoon bool
+	// place is nil until the first pass.
+	place *place
 	// unansweredAt is the tick at which its last attempt began, if a call in that went unanswered.
 	unansweredAt uint64
 	// refusedSince is when it first would have failed, and throttled how long it is kept from that.
@@ -63,7 +64,7 @@ type entry struct {
 // New returns an empty Queue, which must be started.
 func New(mon *monitor.Monitor, s *store.Store, notifier *notify.Notifier, runner *attempt.Runner) *Queue {
 	return &Queue{
-		mon: mon, store: s, notifier: notifier, runner: runner,
+		mon: mon, store: s, notifier: notifier, runner: runner, lanes: newLanes(),
 		entries: map[types.UID]*entry{}, attempts: map[types.UID]*attempt.Attempt{}, admissions: map[types.UID]*attempt.Admission{},
 		rejections: map[types.UID]rejection{}, throttle: throttle.New(),
 		workers: workers{blocked: map[types.UID]sets.Set[string]{}, toSync: sets.New[types.UID](), wanted: monitor.NewSignal()},
@@ -86,7 +87,7 @@ func (q *Queue) Start(syncPods func(context.Context, []types.UID), retryResizes 
 
 // Len counts all that the Queue remembers about pods.
 func (q *Queue) Len() int {
-	return len(q.entries) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.resizes)
+	return len(q.entries) + len(q.lanes.byName) + len(q.lanes.moved) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.resizes)
 }
 
 // PodChanged puts a pod in the queue or takes it out, and wakes its worker if it can go on.
@@ -98,9 +99,10 @@ func (q *Queue) PodChanged(p *record.Pod) {
 			q.dropResize(r)
 		}
 	}
-	if len(p.Unmet()) > 0 {
+	if len(p.Unmet()) > 0 || e != nil && e.resize != nil {
 		q.enter(p)
-	} else if e != nil && e.resize == nil {
+	} else if e != nil {
+		q.lanes.remove(e)
 		delete(q.entries, p.UID)
 	}
 	for container := range q.workers.blocked[p.UID] {
@@ -114,6 +116,7 @@ func (q *Queue) enter(p *record.Pod) *entry {
 	if q.entries[p.UID] == nil {
 		q.entries[p.UID] = &entry{pod: p, since: time.Now()}
 	}
+	q.lanes.moved.Insert(q.entries[p.UID])
 	return q.entries[p.UID]
 }
 
@@ -121,6 +124,7 @@ func (q *Queue) enter(p *record.Pod) *entry {
 func (q *Queue) PluginChanged() {
 	for _, e := range q.entries {
 		e.unansweredAt, e.throttled = 0, throttle.Wait{}
+		q.lanes.moved.Insert(e)
 	}
 }
 
@@ -158,5 +162,6 @@ func (q *Queue) underWay(p *record.Pod) bool {
 	if a := q.attempts[p.UID]; a != nil {
 		return !a.Slow() && !a.Lagging()
 	}
-	return q.entries[p.UID] != nil && q.entries[p.UID].startsSoon
+	l := q.lanes.of(q.entries[p.UID])
+	return l != nil && l.startsSoon
 }

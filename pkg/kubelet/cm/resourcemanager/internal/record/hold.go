@@ -56,6 +56,16 @@ func (p *Pod) Hold(resource string) *Hold { return p.holds[resource] }
 // Holders lists, in order, the resources that have a hold.
 func (p *Pod) Holders() []string { return slices.Sorted(maps.Keys(p.holds)) }
 
+// HasEndingHold reports whether any hold is Ending.
+func (p *Pod) HasEndingHold() bool {
+	for _, h := range p.holds {
+		if h.Ending() {
+			return true
+		}
+	}
+	return false
+}
+
 // AddHold gives a resource a hold that is Held, and reports whether it had none.
 func (p *Pod) AddHold(resource string) bool {
 	if p.holds[resource] != nil {

@@ -73,6 +73,7 @@ type Pod struct {
 	attempt   *attempt
 	grants    map[Slot]*Grant
 	holds     map[string]*Hold
+	intents   map[string]uint64
 }
 
 // attempt is what a record knows of an attempt that is under way.

@@ -1,6 +1,8 @@
 package record
 
 import (
+	"slices"
+
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -8,7 +10,7 @@ import (
 
 // Stored returns the pod's part of the checkpoint, if it has one.
 func (p *Pod) Stored() (stored state.Pod, found bool) {
-	if len(p.holds) == 0 && len(p.Affinity) == 0 {
+	if len(p.holds) == 0 && len(p.intents) == 0 && len(p.Affinity) == 0 {
 		return stored, false
 	}
 	stored = state.Pod{Namespace: p.Namespace, Name: p.Name, Level: p.Level, Containers: map[string]state.Container{}}
@@ -19,6 +21,12 @@ func (p *Pod) Stored() (stored state.Pod, found bool) {
 			stored.Holders = append(stored.Holders, resource)
 		}
 	}
+	for resource := range p.intents {
+		if p.holds[resource] == nil {
+			stored.Holders = append(stored.Holders, resource)
+		}
+	}
+	slices.Sort(stored.Holders)
 	for name, affinity := range p.Affinity {
 		stored.Containers[name] = state.Container{Affinity: affinity}
 	}

@@ -26,11 +26,13 @@ func (s *Session) Release() {
 
 // nextRelease returns the pod for which RemovePod is due first, if there is one, and when.
 func (s *Session) nextRelease() (next *record.Pod, due time.Time) {
-	for p := range s.store.Pods() {
+	for p := range s.store.Ending() {
 		h := p.Hold(s.plugin.Name)
 		// An Allocate that is still on its way would undo the release.
 		if h != nil && h.Phase() == record.Releasing && len(request.Of(p.Asking(), s.plugin.Name)) == 0 && (next == nil || h.Retry.Until.Before(due)) {
-			next, due = p, h.Retry.Until
+			if next, due = p, h.Retry.Until; due.IsZero() {
+				break
+			}
 		}
 	}
 	return next, due

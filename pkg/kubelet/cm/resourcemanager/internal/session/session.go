@@ -79,18 +79,23 @@ func (s *Session) newReport() *store.Report {
 
 func (s *Session) follow() {
 	pl, r := s.plugin, s.newReport()
-	r.Pushed = true
+	r.Pushed, r.Behind = true, sets.New[types.UID]()
 	err := s.endpoint.Watch(s.ctx, func(update endpoint.Update) {
 		s.ifServing(func() {
+			touched := r.Behind
 			// The first update speaks of every pod, also by leaving it out.
-			all, touched := pl.Report != r || r.Behind, sets.New[types.UID]()
+			if pl.Report != r {
+				for p := range s.store.Pods() {
+					touched.Insert(p.UID)
+				}
+			}
 			if pl.Report != r && update.Defaults == nil {
 				update.Defaults = &state.Cpusets{}
 			}
 			if update.Defaults != nil && s.succeeded(defaultsTopic, update.DefaultsErr) {
 				s.store.SetDefaults(pl, *update.Defaults)
 			}
-			pl.Report, r.Revision, r.Behind = r, update.Revision, false
+			pl.Report, r.Revision, r.Behind = r, update.Revision, sets.New[types.UID]()
 			for _, key := range update.Removed {
 				delete(r.Containers, key)
 				touched.Insert(key.Pod)
@@ -99,8 +104,8 @@ func (s *Session) follow() {
 				r.Containers[key] = reported
 				touched.Insert(key.Pod)
 			}
-			for p := range s.store.Pods() {
-				if all || touched.Has(p.UID) {
+			for uid := range touched {
+				if p := s.store.Pod(uid); p != nil {
 					s.store.ApplyReport(pl, p)
 				}
 			}

@@ -6,6 +6,9 @@ import (
 	"reflect"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
@@ -20,8 +23,8 @@ type Report struct {
 	Pushed     bool
 	Revision   uint64
 	Containers map[endpoint.Key]endpoint.Reported
-	// Behind means that a stream has yet to reach the revision of some grant.
-	Behind bool
+	// Behind holds the pods with a grant whose revision a stream has yet to reach.
+	Behind sets.Set[types.UID]
 }
 
 // covers reports whether the report is at least as new as a grant.
@@ -56,7 +59,9 @@ func (s *Store) ApplyReport(pl *Plugin, p *record.Pod) {
 		case listed && (r.covers(g) || r.Pushed && g.Revision == 0):
 			changed = s.updateGrant(pl, p, slot, reported) || changed
 		case !r.covers(g):
-			r.Behind = r.Behind || g.Revision != 0
+			if r.Pushed && g.Revision != 0 {
+				r.Behind.Insert(p.UID)
+			}
 		case g.Entries != nil:
 			s.forgotten(pl, p, slot)
 			changed = true
@@ -171,6 +176,7 @@ func (s *Store) FindOrphans(pl *Plugin) {
 		}
 		if version := s.checkpoint.Changed(); pl.standingBy != "" {
 			p.Release(pl.Name, version)
+			s.noteEnding(p)
 		} else if p.Spec() != nil {
 			s.ReleaseUnused(p)
 		}

@@ -10,6 +10,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
@@ -57,15 +58,17 @@ type Store struct {
 	checkpoint *checkpointer.Checkpointer
 	notifier   *notify.Notifier
 
-	pods      map[types.UID]*record.Pod
-	plugins   map[string]*Plugin
+	pods    map[types.UID]*record.Pod
+	plugins map[string]*Plugin
+	// ending holds every pod that has a hold which is Ending, and some that had one.
+	ending    sets.Set[*record.Pod]
 	claims    *exclusive.Ledger
 	graceEnds time.Time
 }
 
 // New returns a Store that holds what a checkpoint does. It calls no hook before Start.
 func New(config Config, hooks Hooks, mon *monitor.Monitor, checkpoint *checkpointer.Checkpointer, notifier *notify.Notifier, stored *state.Checkpoint) *Store {
-	s := &Store{config: config, hooks: hooks, mon: mon, checkpoint: checkpoint, notifier: notifier, pods: map[types.UID]*record.Pod{}, plugins: map[string]*Plugin{}, claims: exclusive.NewLedger()}
+	s := &Store{config: config, hooks: hooks, mon: mon, checkpoint: checkpoint, notifier: notifier, pods: map[types.UID]*record.Pod{}, plugins: map[string]*Plugin{}, ending: sets.New[*record.Pod](), claims: exclusive.NewLedger()}
 	for name := range config.FailurePolicies {
 		s.Own(name)
 	}
@@ -89,6 +92,7 @@ func New(config Config, hooks Hooks, mon *monitor.Monitor, checkpoint *checkpoin
 			pl.standingBy = cmp.Or(pl.standingBy, config.Reserved.ForEntries(g.Entries))
 		}
 		s.claims.Update(p, s.statesExclusive)
+		s.noteEnding(p)
 	}
 	checkpoint.Changed()
 	return s
@@ -156,6 +160,7 @@ func (s *Store) End(p *record.Pod) {
 func (s *Store) StartAfresh(p *record.Pod, pl *Plugin) {
 	p.StartAfresh(pl.Name, s.checkpoint.Changed())
 	pl.restoringSince = time.Now()
+	s.noteEnding(p)
 }
 
 // ReleaseUnused makes sure that a waiting pod holds nothing. RemovePod takes all
@@ -163,6 +168,7 @@ func (s *Store) StartAfresh(p *record.Pod, pl *Plugin) {
 func (s *Store) ReleaseUnused(p *record.Pod) {
 	if !p.InAttempt() && !s.MayHaveRun(p) && p.ReleaseUnused() {
 		s.checkpoint.Changed()
+		s.noteEnding(p)
 	}
 }
 
@@ -171,6 +177,8 @@ func (s *Store) Changed(p *record.Pod) {
 	if s.pods[p.UID] != p {
 		return
 	}
+	p.DropIntents()
+	s.noteEnding(p)
 	if p.Gone() {
 		delete(s.pods, p.UID)
 		s.notifier.Forget(p.UID)
@@ -234,6 +242,7 @@ func (s *Store) Circumstances(p *record.Pod, f *record.Failure, began uint64) po
 		for _, other := range s.pods {
 			if h := other.Hold(resource); other != p && h != nil && (h.Ending() || other.Phase() != record.Admitted || other.InAttempt() || len(other.Departed()) > 0) {
 				c.RoomMayAppear = true
+				break
 			}
 		}
 	}
@@ -276,9 +285,21 @@ func (s *Store) freed(pl *Plugin) {
 	s.checkpoint.Changed()
 }
 
+// Ending yields at least the pods that have a hold which is Ending.
+func (s *Store) Ending() iter.Seq[*record.Pod] { return maps.Keys(s.ending) }
+
+// noteEnding must follow a hold's release, unless Changed does.
+func (s *Store) noteEnding(p *record.Pod) {
+	if p.HasEndingHold() {
+		s.ending.Insert(p)
+	} else {
+		s.ending.Delete(p)
+	}
+}
+
 // Releasing reports whether a connected plugin is about to have room that another pod held.
 func (s *Store) Releasing(pl *Plugin) bool {
-	for _, p := range s.pods {
+	for p := range s.ending {
 		if h := p.Hold(pl.Name); pl.endpoint != nil && h.Ending() && h.Retry.Failures == 0 && !p.InAttempt() {
 			return true
 		}
