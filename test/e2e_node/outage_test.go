@@ -31,6 +31,23 @@ var _ = Describe("A plugin that is away", func() {
 		Expect(n.Birth(ctx, n.WaitRunning(ctx, waiting), framework.Main).CPUs).To(Equal("0"))
 	})
 
+	It("fails a pod that it refuses on its return, even one that still waits for a volume", func(ctx context.Context) {
+		n := startQuickNode(ctx, failurePolicy(coreResource, "Wait"))
+		pod := framework.Pod("unmounted", oneCore)
+		absent := v1.ConfigMapVolumeSource{LocalObjectReference: v1.LocalObjectReference{Name: "absent"}}
+		pod.Spec.Volumes = append(pod.Spec.Volumes, v1.Volume{Name: "absent", VolumeSource: v1.VolumeSource{ConfigMap: &absent}})
+		pod.Spec.Containers[0].VolumeMounts = append(pod.Spec.Containers[0].VolumeMounts, v1.VolumeMount{Name: "absent", MountPath: "/absent"})
+		pod = n.CreatePod(ctx, pod)
+		Eventually(ctx, n.PodEvents(pod, "FailedMount")).ShouldNot(BeEmpty())
+
+		script := pinning(1)
+		script.Faults = []scripted.Fault{{Method: scripted.Allocate, Refuse: "full"}}
+		n.StartPlugin(ctx, script)
+		refused := time.Now()
+		expectFailure(ctx, n, pod, "ResourcePluginRefused", "full")
+		Expect(time.Since(refused)).To(BeNumerically("<", time.Minute), "the kubelet waits two minutes for a volume")
+	})
+
 	// Before 1.36 the kubelet would try only once, without the series' help.
 	It("is registered once it answers, if its first registration failed", func(ctx context.Context) {
 		n := startQuickNode(ctx, failurePolicy(coreResource, "Wait"))

@@ -120,6 +120,16 @@ func (m *Manager) Rejected(uid types.UID) *Rejection {
 	return m.queue.Rejected(uid)
 }
 
+// UnlessRejected runs one of a pod's waits, whose context ends if the pod must fail.
+func (m *Manager) UnlessRejected(ctx context.Context, uid types.UID, wait func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	var forget func()
+	m.mon.Locked(func() { forget = m.queue.OnRejection(uid, cancel) })
+	defer m.mon.Locked(forget)
+	return wait(ctx)
+}
+
 // Withdraw releases what was granted to a pod that an admit handler has rejected.
 func (m *Manager) Withdraw(uid types.UID) {
 	m.mon.Lock()

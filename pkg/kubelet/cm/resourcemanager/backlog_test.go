@@ -112,3 +112,23 @@ func TestSlowReleasesAndResizesDelayAnUnrelatedPodBriefly(t *testing.T) {
 }
 
 func requestOneNIC(spec *v1.Pod) { spec.Spec.Containers[0] = newContainer(mainContainer, nic+"=1") }
+
+func TestARefusalEndsAPodsOtherWaits(t *testing.T) {
+	scenario(t, withPolicy(nic, PolicyWait), func(t *testing.T, n *node) {
+		ended := make(chan types.UID, 3)
+		await := func(uid types.UID) {
+			_ = n.m.UnlessRejected(n.ctx, uid, func(ctx context.Context) error { <-ctx.Done(); return ctx.Err() })
+			ended <- uid
+		}
+		for uid, request := range map[types.UID]string{"fits": nic + "=1", "too-big": nic + "=9"} {
+			require.Nil(t, n.add(newPod(string(uid), request)))
+			n.workers.Go(func() { await(uid) })
+		}
+		n.startPlugin(nic)
+		n.wait(time.Second)
+		require.Len(t, ended, 1)
+		assert.EqualValues(t, "too-big", <-ended)
+		// One that begins after the refusal ends too.
+		await("too-big")
+	})
+}

@@ -24,6 +24,7 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager"
 	"k8s.io/kubernetes/pkg/kubelet/lifecycle"
+	"k8s.io/kubernetes/pkg/kubelet/volumemanager"
 )
 
 // triggerResourcePluginChanged is the reason that the kubelet logs and counts for a retry of pending resizes.
@@ -39,6 +40,7 @@ func (kl *Kubelet) withResourcePluginAdmission(handlers lifecycle.PodAdmitHandle
 	admission := &resourcePluginAdmission{manager: host.ResourceManager(), kubelet: kl}
 	host.OnResizePossible(admission.retryResizes)
 	kl.AddPodSyncHandler(admission)
+	kl.volumeManager = resourcePluginVolumes{kl.volumeManager, admission.manager}
 	steps := lifecycle.PodAdmitHandlers{resourcePluginStep(admission.begin)}
 	for _, handler := range handlers {
 		steps = append(steps, resourcePluginWatchedHandler{handler, admission})
@@ -101,4 +103,15 @@ func (a *resourcePluginAdmission) ShouldEvict(pod *v1.Pod) lifecycle.ShouldEvict
 		return lifecycle.ShouldEvictResponse{Evict: true, Reason: rejection.Reason, Message: rejection.Message}
 	}
 	return lifecycle.ShouldEvictResponse{}
+}
+
+// resourcePluginVolumes spares a pod that has been failed the wait for its volumes,
+// which would keep its worker from asking ShouldEvict for up to two minutes.
+type resourcePluginVolumes struct {
+	volumemanager.VolumeManager
+	manager *resourcemanager.Manager
+}
+
+func (v resourcePluginVolumes) WaitForAttachAndMount(ctx context.Context, pod *v1.Pod) error {
+	return v.manager.UnlessRejected(ctx, pod.UID, func(ctx context.Context) error { return v.VolumeManager.WaitForAttachAndMount(ctx, pod) })
 }

@@ -78,6 +78,9 @@ func (q *Queue) fail(e *entry, why *policy.Rejection) bool {
 	if !inAdmission {
 		q.workers.wake(p.UID)
 	}
+	if interrupt := q.workers.waits[p.UID]; interrupt != nil {
+		interrupt()
+	}
 	q.store.End(p)
 	return true
 }

@@ -67,7 +67,7 @@ func New(mon *monitor.Monitor, s *store.Store, notifier *notify.Notifier, runner
 		mon: mon, store: s, notifier: notifier, runner: runner, lanes: newLanes(),
 		entries: map[types.UID]*entry{}, attempts: map[types.UID]*attempt.Attempt{}, admissions: map[types.UID]*attempt.Admission{},
 		rejections: map[types.UID]rejection{}, throttle: throttle.New(),
-		workers: workers{blocked: map[types.UID]sets.Set[string]{}, toSync: sets.New[types.UID](), wanted: monitor.NewSignal()},
+		workers: workers{blocked: map[types.UID]sets.Set[string]{}, waits: map[types.UID]func(){}, toSync: sets.New[types.UID](), wanted: monitor.NewSignal()},
 		resizes: map[types.UID]*resize{}, resizesWanted: monitor.NewSignal(),
 	}
 }
@@ -87,7 +87,7 @@ func (q *Queue) Start(syncPods func(context.Context, []types.UID), retryResizes 
 
 // Len counts all that the Queue remembers about pods.
 func (q *Queue) Len() int {
-	return len(q.entries) + len(q.lanes.byName) + len(q.lanes.moved) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.resizes)
+	return len(q.entries) + len(q.lanes.byName) + len(q.lanes.moved) + len(q.attempts) + len(q.admissions) + len(q.rejections) + len(q.workers.blocked) + len(q.workers.waits) + len(q.resizes)
 }
 
 // PodChanged puts a pod in the queue or takes it out, and wakes its worker if it can go on.

@@ -22,14 +22,24 @@ var ErrNotAdmitted = errors.New("the pod's resources have been released")
 type workers struct {
 	// blocked holds the containers that each pod's worker could not start.
 	blocked map[types.UID]sets.Set[string]
-	toSync  sets.Set[types.UID]
-	wanted  monitor.Signal
+	// waits holds how to interrupt each worker that waits for something else.
+	waits  map[types.UID]func()
+	toSync sets.Set[types.UID]
+	wanted monitor.Signal
 }
 
 func (w *workers) wake(uid types.UID) {
 	delete(w.blocked, uid)
 	w.toSync.Insert(uid)
 	w.wanted.Send()
+}
+
+// OnRejection calls interrupt if a pod's worker must fail it, now or until forget is called.
+func (q *Queue) OnRejection(uid types.UID, interrupt func()) (forget func()) {
+	if q.workers.waits[uid] = interrupt; q.Rejected(uid) != nil {
+		interrupt()
+	}
+	return func() { delete(q.workers.waits, uid) }
 }
 
 // AwaitGrants gives a new pod that would not wait the time to get what is about to be
