@@ -1,0 +1,21 @@
+package cpupool
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func FuzzList(f *testing.F) {
+	for _, seed := range []string{"", "0-3,8", " 0 - 3 , 8 ", "3-1", "0-2000000000", "1 2", strings.Repeat("0-9999,", 100) + "0"} {
+		f.Add([]byte(seed))
+	}
+	f.Fuzz(func(t *testing.T, text []byte) {
+		var list, again List
+		if list.UnmarshalText(text) == nil {
+			require.NoError(t, again.UnmarshalText([]byte(list.String())))
+			require.True(t, list.Equals(again.CPUSet))
+		}
+	})
+}
