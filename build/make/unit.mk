@@ -28,11 +28,14 @@ soak-model:
 soak: soak-model soak-node ## Run the state-machine test long, then churn a real node (SOAK_RUNS=5000, SOAK_TIME=10m)
 
 .PHONY: fuzz
-fuzz: ## Fuzz the checkpoint reader and the checks on plugins' answers (FUZZ_TIME=1m each)
-	go test -vet=off $(MANAGER)/state -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
-	go test -vet=off $(MANAGER)/internal/answer -run '^$$' -fuzz . -fuzztime $(FUZZ_TIME)
+fuzz: ## Run every fuzzer, or those whose file or name matches FOCUS (FUZZ_TIME=1m each)
+	grep -rEo --include='*_test.go' '^func Fuzz\w+' cmd internal pkg staging | sort | grep -E "$$FOCUS" | while IFS=': ' read -r file _ name; do \
+		echo "==> $$name in $$file"; \
+		go -C "$$(dirname "$$file")" test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME); \
+	done
 
 .PHONY: bench-manager
-bench-manager: ## Run the Go benchmarks of the manager and the hint merge
+bench-manager: ## Run the Go benchmarks of the manager, the hint merge and admission
+	go test -vet=off -run '^$$' -bench AdmissionWithADevice ./cmd/numa-plugins
 	go test -vet=off -p 1 -run '^$$' -bench . $(MANAGER)/... ./test/property
 	$(TEST_MERGE) -run '^$$' -bench ResourcePlugins
