@@ -37,6 +37,10 @@ $(TESTBED)/bin/ginkgo: go.mod
 	go build -ldflags '-s -w' -o $@ github.com/onsi/ginkgo/v2/ginkgo
 	@touch $@
 
+$(TESTBED)/bin/benchstat: build/tools/benchstat/go.mod
+	go -C build/tools/benchstat build -ldflags '-s -w' -o $@ golang.org/x/perf/cmd/benchstat
+	@touch $@
+
 $(TESTBED)/programs/kubelet-unpatched: go.mod
 	@echo '==> Building the unpatched kubelet'
 	go build -ldflags '$(UPSTREAM_LDFLAGS)' -o $@ k8s.io/kubernetes/cmd/kubelet
@@ -67,5 +71,5 @@ soak-node: node-specs ## Churn pods on a real node while killing its parts (SOAK
 	$(GINKGO) --timeout=168h --label-filter=soak $(if $(SEED),--seed=$(SEED)) $(NODE_SPECS) -- -soak-time=$(SOAK_TIME)
 
 .PHONY: bench
-bench: node-specs testbed-unpatched ## Measure our kubelet beside the unpatched one (BENCH_FLAGS=-bench-pods=110)
-	$(GINKGO) --timeout=24h --focus="$$FOCUS" --label-filter=bench $(NODE_SPECS) -- $(BENCH_FLAGS)
+bench: node-specs testbed-unpatched $(TESTBED)/bin/benchstat ## Measure plugins beside upstream's static managers (BENCH_FLAGS=-bench-pods=110)
+	$(GINKGO) --timeout=24h --focus="$$FOCUS" --label-filter=bench $(NODE_SPECS) -- -bench-file=$(OUTPUT)/bench.txt -benchstat=$(TESTBED)/bin/benchstat $(BENCH_FLAGS)

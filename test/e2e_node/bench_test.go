@@ -6,121 +6,68 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"math"
-	"runtime"
-	"slices"
-	"strings"
-	"text/tabwriter"
+	"maps"
+	"os"
+	"os/exec"
 	"time"
 
 	. "github.com/onsi/ginkgo/v2"
+	. "github.com/onsi/gomega"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/compare"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/katalyst"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
 var (
-	benchPods   = flag.Int("bench-pods", 110, "pods on the benchmark's node")
-	benchRounds = flag.Int("bench-rounds", 5, "how often the benchmark runs each kubelet")
-	benchQuiet  = flag.Duration("bench-quiet", 30*time.Second, "how long the benchmark watches a quiet node")
+	benchPods   = flag.Int("bench-pods", 110, "shared pods on the benchmark's node")
+	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark runs each column")
+	benchQuiet  = flag.Duration("bench-quiet", time.Minute, "how long the benchmark watches a quiet node")
+	benchPinned = flag.Int("bench-pinned", 4, "pinned pods that come and go in each round")
 	benchPushes = flag.Int("bench-pushes", 200, "changes that the benchmark pushes in each round")
+	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its rounds, in the format of Go's benchmarks")
+	benchstat   = flag.String("benchstat", "benchstat", "the program that summarises that file")
 )
 
-// benchRound is what one node's life measured, by the name of its row.
-type benchRound map[string]float64
+// benchColumn is one way to run a node.
+type benchColumn string
 
 const (
-	rowFill        = "Time to fill the node (s)"
-	rowQuietCPU    = "Quiet: CPU of kubelet, runtime, plugins (ms/s)"
-	rowList        = "List, median (ms)"
-	rowMemory      = "Kubelet's resident memory (MiB)"
-	rowUpdate      = "Bare CRI update, then pushed change, p99 (ms)"
-	rowQuietUpdate = "Quiet: runtime updates"
-	rowQuietWrites = "Quiet: checkpoint writes"
-	rowListCalls   = "Plugin calls during the Lists"
-	rowFillWrites  = "Checkpoint writes a pod"
+	withStatic benchColumn = "static"
+	// withStaticAgain is the same as withStatic, and so shows the noise.
+	withStaticAgain benchColumn = "static-again"
+	withBundled     benchColumn = "bundled"
+	withPolled      benchColumn = "polled"
 )
 
-// benchRows have targets of factor × the unpatched kubelet's figure + allowance.
-var benchRows = []struct {
-	name              string
-	factor, allowance float64
-}{
-	{rowFill, 1.05, 0},
-	{rowQuietCPU, 1.10, 0},
-	{rowList, 2.5, 0},
-	{rowMemory, 1.10, 0},
-	{rowUpdate, 2, 10},
-	{rowQuietUpdate, 0, 0},
-	{rowQuietWrites, 0, 0},
-	{rowListCalls, 0, 0},
-	{rowFillWrites, 0, 2},
-}
+var benchColumns = []benchColumn{withStatic, withStaticAgain, withBundled, withPolled}
 
 // The benchmark reports a missed target and does not fail for it.
 var _ = Describe("Benchmark", Label("bench"), Ordered, Serial, func() {
-	var unpatched, patched []benchRound
+	results := benchResults{}
+	BeforeAll(func() {
+		Expect(min(*benchPods, *benchRounds, *benchPinned, *benchPushes, int(*benchQuiet))).To(BeNumerically(">", 0), "the -bench flags must be positive")
+		Expect(*benchFile).NotTo(BeEmpty(), "make bench sets -bench-file")
+	})
 	for round := range *benchRounds {
-		// Each kubelet goes first in every other round, to cancel drift.
-		for _, ours := range []bool{round%2 == 1, round%2 == 0} {
-			It(fmt.Sprintf("round %d, patched: %t", round+1, ours), func(ctx context.Context) {
-				if result := runBenchRound(ctx, ours); ours {
-					patched = append(patched, result)
-				} else {
-					unpatched = append(unpatched, result)
-				}
+		for i := range benchColumns {
+			// The columns take turns to go first, to cancel drift.
+			column := benchColumns[(round+i)%len(benchColumns)]
+			It(fmt.Sprintf("round %d, %s", round+1, column), func(ctx context.Context) {
+				results[column] = append(results[column], runBenchRound(ctx, column))
+				Expect(os.WriteFile(*benchFile, results.forBenchstat(), 0o644)).To(Succeed())
 			})
 		}
 	}
-	It("results", func() { fmt.Print("\n", benchReport(unpatched, patched)) })
+	It("results", func(ctx context.Context) {
+		intervals, err := exec.CommandContext(ctx, *benchstat, "-col=/with", *benchFile).CombinedOutput()
+		Expect(err).NotTo(HaveOccurred(), "%s", intervals)
+		fmt.Printf("\n%s\n%s", intervals, results.table())
+	})
 })
 
-func benchReport(unpatched, patched []benchRound) string {
-	var report strings.Builder
-	fmt.Fprintf(&report, "%d pods, the bundled cpu and memory plugins, %d CPUs. Median (least..most) of %d rounds.\n\n",
-		*benchPods, runtime.NumCPU(), len(patched))
-	summarise := func(rounds []benchRound, row string) (float64, string) {
-		var values []float64
-		for _, round := range rounds {
-			if value, measured := round[row]; measured {
-				values = append(values, value)
-			}
-		}
-		if len(values) == 0 {
-			return 0, "-"
-		}
-		median := quantile(values, 0.5)
-		return median, fmt.Sprintf("%.2f (%.2f..%.2f)", median, slices.Min(values), slices.Max(values))
-	}
-	table := tabwriter.NewWriter(&report, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintln(table, "\tunpatched\tpatched\tratio\tat most\t")
-	for _, row := range benchRows {
-		theirs, theirText := summarise(unpatched, row.name)
-		ours, ourText := summarise(patched, row.name)
-		ratio, verdict, target := "-", "met", row.factor*theirs+row.allowance
-		if theirs > 0 {
-			ratio = fmt.Sprintf("%.2f", ours/theirs)
-		}
-		if ours > target {
-			verdict = "MISSED"
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%.2f\t%s\n", row.name, theirText, ourText, ratio, target, verdict)
-	}
-	_ = table.Flush()
-	return report.String()
-}
-
-// quantile interpolates between the two nearest values.
-func quantile(values []float64, q float64) float64 {
-	sorted := slices.Sorted(slices.Values(values))
-	position := q * float64(len(sorted)-1)
-	below, above := sorted[int(math.Floor(position))], sorted[int(math.Ceil(position))]
-	return below + (above-below)*(position-math.Floor(position))
-}
-
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
-
-func runBenchRound(ctx context.Context, ours bool) benchRound {
+func startBenchNode(ctx context.Context, column benchColumn) (n *framework.Node, plugins *testbed.Process) {
 	kubelet := testbed.Kubelet{Config: kubeletConfig{
 		"maxPods":               *benchPods + 1,
 		"topologyManagerPolicy": "best-effort",
@@ -128,45 +75,46 @@ func runBenchRound(ctx context.Context, ours bool) benchRound {
 		"nodeStatusUpdateFrequency": "10s",
 		"fileCheckFrequency":        "20s",
 	}}
-	if !ours {
+	if column == withStatic || column == withStaticAgain {
 		kubelet.Program = testbed.UnpatchedKubelet
+		maps.Copy(kubelet.Config, kubeletConfig{
+			"cpuManagerPolicy": "static",
+			// The lowest CPU is reserved, as in the plugins' settings. All of it would leave a small host no room for the pod.
+			"kubeReserved":        map[string]string{"cpu": "10m"},
+			"memoryManagerPolicy": "Static",
+			// As much as the testbed's eviction threshold.
+			"reservedMemory": []kubeletConfig{{"numaNode": 0, "limits": map[string]string{"memory": "10Mi"}}},
+		})
 	}
-	n := framework.StartNode(ctx, testbed.Options{Kubelet: kubelet})
-	if ours {
-		n.StartNUMAPlugins(ctx, reserveCPU0)
+	n = framework.StartNode(ctx, testbed.Options{Kubelet: kubelet})
+	switch column {
+	case withBundled:
+		plugins = n.StartNUMAPlugins(ctx, reserveCPU0)
+	case withPolled:
+		// While they ramp up, shared pods have every CPU, as in the other columns.
+		plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h"))
+		n.WaitForPlugins(ctx, "cpu", "memory")
 	}
-	result := benchRound{}
-	metric := func(name string) float64 { return framework.Must(n.Metric(name)(ctx)) }
+	return n, plugins
+}
 
-	writes := metric("checkpoint_writes_total")
-	result[rowFill] = fillNode(ctx, n).Seconds()
+func runBenchRound(ctx context.Context, column benchColumn) benchRound {
+	n, plugins := startBenchNode(ctx, column)
+	shared, took := fillNode(ctx, n)
+	result := benchRound{rowFill: milliseconds(took)}
 	// Let the kubelet finish its status updates and second syncs.
 	time.Sleep(*benchQuiet / 2)
-	writesToFill := metric("checkpoint_writes_total") - writes
-
-	var before nodeActivity
-	if ours {
-		before = readActivity(ctx, n)
-	}
-	used, begun := systemCPUTime(ctx, n), time.Now()
-	time.Sleep(*benchQuiet)
-	elapsed := time.Since(begun)
-	result[rowQuietCPU] = milliseconds(systemCPUTime(ctx, n)-used) / elapsed.Seconds()
-	result[rowMemory] = framework.Must(n.Metrics(ctx)).Sum("process_resident_memory_bytes") / (1 << 20)
-	if ours {
-		after := readActivity(ctx, n)
-		result[rowQuietUpdate] = float64(after.RuntimeUpdates - before.RuntimeUpdates)
-		result[rowQuietWrites] = after.CheckpointWrites - before.CheckpointWrites
-		result[rowFillWrites] = writesToFill / float64(*benchPods)
-	}
-
-	calls := metric("calls_total")
-	result[rowList] = quantile(timeLists(ctx, n), 0.5)
-	if ours {
-		result[rowListCalls] = metric("calls_total") - calls
-		result[rowUpdate] = quantile(timePushes(ctx, n), 0.99)
-	} else {
-		result[rowUpdate] = quantile(timeBareUpdates(ctx, n), 0.99)
+	maps.Copy(result, measureQuiet(ctx, n))
+	result[rowList] = compare.Quantile(timeLists(ctx, n), 0.5)
+	maps.Copy(result, timePinnedPods(ctx, n, shared, column))
+	if column == withBundled {
+		// A cpuset has one writer.
+		Expect(plugins.Stop(ctx)).To(Succeed())
+		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "retire", "cpu") }).ShouldNot(BeEmpty())
+		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "retire", "memory") }).ShouldNot(BeEmpty())
+		result[rowPush] = compare.Quantile(timePushes(ctx, n), 0.99)
 	}
 	return result
 }
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
