@@ -103,21 +103,22 @@ func benchStaticManagers(b *testing.B, topology *machine.Topology) {
 	})
 }
 
-// timeAdmissions also reports the process's CPU time, which says more than the clock on a busy machine.
+// cpuTime is the process's, which says more than the clock on a busy machine.
+func cpuTime(b *testing.B) time.Duration {
+	var usage syscall.Rusage
+	require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
 func timeAdmissions(b *testing.B, admit func(*pod, *v1.Pod), finish func(*pod)) {
-	cpuTime := func() time.Duration {
-		var usage syscall.Rusage
-		require.NoError(b, syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
-		return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
-	}
 	var used time.Duration
 	for i := 0; b.Loop(); i++ {
 		p := podWithADevice(fmt.Sprint("pinned-", i))
 		spec := p.spec()
 		spec.Spec.Containers[0].Resources.Limits = spec.Spec.Containers[0].Resources.Requests
-		before := cpuTime()
+		before := cpuTime(b)
 		admit(p, spec)
-		used += cpuTime() - before
+		used += cpuTime(b) - before
 		b.StopTimer()
 		finish(p)
 		b.StartTimer()

@@ -23,8 +23,9 @@ type ledger struct {
 	views   map[string]*atomic.Pointer[view]
 	// unsaved holds, by key, the allocations that failed to replace a grant.
 	unsaved map[string][]Grant
-	// published is the journal generation that the views show.
+	// published is the journal generation that the views and pods show.
 	published uint64
+	pods      podIndex
 	// busySince is when this process took the lock, or nil.
 	busySince atomic.Pointer[time.Time]
 	// fail stops the server.
@@ -68,30 +69,17 @@ func (l *ledger) commit(put map[string]record, remove []string) error {
 	if len(put)+len(remove) == 0 {
 		return nil
 	}
+	before := map[string]record{}
+	for _, key := range slices.AppendSeq(slices.Clone(remove), maps.Keys(put)) {
+		if r, found := l.journal.Values()[key]; found {
+			before[key] = r
+		}
+	}
 	if err := l.journal.Commit(put, remove); err != nil {
 		return fmt.Errorf("%w: save the plugin's state: %w", ErrUnavailable, err)
 	}
-	l.publish()
+	l.publishChange(put, before)
 	return nil
-}
-
-func (l *ledger) publish() {
-	for _, plugin := range l.plugins {
-		state := l.state()
-		if plugin.Adjust != nil {
-			plugin.Adjust(state)
-		}
-		var defaults Cpusets
-		if plugin.Defaults != nil {
-			defaults = plugin.Defaults(state)
-		}
-		previous := l.views[plugin.Resource].Load()
-		if next := previous.next(plugin.Resource, state, defaults); next != previous {
-			l.views[plugin.Resource].Store(next)
-			close(previous.superseded)
-		}
-	}
-	l.published = l.journal.Generation()
 }
 
 func (l *ledger) readZones() error {
@@ -230,8 +218,9 @@ func (l *ledger) grant(ctx context.Context, plugin Plugin, request Request, stat
 func (l *ledger) removePod(ctx context.Context, plugin Plugin, podUID string) error {
 	return l.locked(ctx, func(state *State) error {
 		var keys []string
-		for _, grant := range state.Grants(plugin.Resource) {
-			if grant.Container.PodUID != podUID {
+		for _, key := range slices.Sorted(maps.Keys(l.pods.keys[podUID])) {
+			grant := state.grants[key].clone()
+			if grant.Resource != plugin.Resource {
 				continue
 			}
 			if plugin.Release != nil {
@@ -242,7 +231,7 @@ func (l *ledger) removePod(ctx context.Context, plugin Plugin, podUID string) er
 				}
 			}
 			delete(l.unsaved, grant.key())
-			keys = append(keys, grant.key())
+			keys = append(keys, key)
 		}
 		return l.commit(nil, keys)
 	})

@@ -65,6 +65,11 @@ type Plugin struct {
 	// grants as they were made. Its revisions are pushed to the kubelet, not stored.
 	Adjust func(state *State)
 
+	// Passive reports that a grant, of any resource, has no bearing on what Adjust
+	// and Defaults give other pods. If a pod with only such grants changes, those two
+	// are then not shown the other pods like it, so that a full node is no slower.
+	Passive func(grant Grant) bool
+
 	// Defaults returns the cpusets for containers that have no grant, such as a
 	// critical pod that starts while the plugin is down. It is called after Adjust.
 	// A plugin that returns CPUs must also set [Allocation.ExclusiveCPUs].

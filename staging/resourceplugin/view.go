@@ -1,6 +1,7 @@
 package resourceplugin
 
 import (
+	"maps"
 	"reflect"
 	"slices"
 )
@@ -17,6 +18,10 @@ type view struct {
 }
 
 type containerKey struct{ podUID, name string }
+
+func keyOf(grant Grant) containerKey {
+	return containerKey{grant.Container.PodUID, grant.Container.Name}
+}
 
 type entry struct {
 	// grant is as Adjust left it, and original is its amounts before that.
@@ -45,15 +50,45 @@ func (v *view) next(resource string, state *State, defaults Cpusets) *view {
 		if stored.Resource != resource {
 			continue
 		}
-		container := containerKey{stored.Container.PodUID, stored.Container.Name}
-		e, current := v.entries[container], state.current(key, stored.Grant)
-		if e == nil || !e.grant.equal(current) || !slices.Equal(e.original, stored.Amounts) {
-			e, changed = &entry{grant: current, original: stored.Amounts, revision: next.revision}, true
-		}
-		next.entries[container] = e
+		e := v.entryFor(stored.Grant, state.current(key, stored.Grant))
+		next.entries[keyOf(stored.Grant)], changed = e, changed || e.revision == next.revision
 	}
 	if !changed && defaults == v.defaults && len(next.entries) == len(v.entries) {
 		return v
 	}
 	return next
+}
+
+// patched is next for a state that has only some of the pods. Of the records in before, those that it lacks are gone.
+func (v *view) patched(resource string, state *State, before map[string]record) *view {
+	changes := map[containerKey]*entry{}
+	for _, r := range before {
+		if r.Resource == resource {
+			changes[keyOf(r.Grant)] = nil
+		}
+	}
+	for key, stored := range state.grants {
+		if stored.Resource == resource {
+			changes[keyOf(stored.Grant)] = v.entryFor(stored.Grant, state.current(key, stored.Grant))
+		}
+	}
+	if maps.DeleteFunc(changes, func(key containerKey, e *entry) bool { return e == v.entries[key] }); len(changes) == 0 {
+		return v
+	}
+	next := *v
+	next.revision, next.entries, next.superseded = v.revision+1, maps.Clone(v.entries), make(chan struct{})
+	for key, e := range changes {
+		if next.entries[key] = e; e == nil {
+			delete(next.entries, key)
+		}
+	}
+	return &next
+}
+
+// entryFor returns a grant's entry in the next view, which is the present one if nothing differs.
+func (v *view) entryFor(stored, adjusted Grant) *entry {
+	if e := v.entries[keyOf(stored)]; e != nil && e.grant.equal(adjusted) && slices.Equal(e.original, stored.Amounts) {
+		return e
+	}
+	return &entry{grant: adjusted, original: stored.Amounts, revision: v.revision + 1}
 }

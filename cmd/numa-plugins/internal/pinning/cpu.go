@@ -21,6 +21,7 @@ func (p *Pinner) cpuPlugin() resourceplugin.Plugin {
 		Hints:         p.hints(resourceCPU),
 		Allocate:      p.allocateCPUs,
 		Adjust:        p.deriveCpusets,
+		Passive:       p.takesNothing,
 		Keep:          p.stillServes,
 		Defaults: func(*resourceplugin.State) resourceplugin.Cpusets {
 			return resourceplugin.Cpusets{CPUs: p.sharedPool.String()}

@@ -1,6 +1,8 @@
 package pinning
 
 import (
+	"slices"
+
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
@@ -45,6 +47,15 @@ func (p *Pinner) deriveCpusets(state *resourceplugin.State) {
 		}
 		state.Revise(grant)
 	}
+}
+
+// takesNothing reports whether other pods' cpusets are the same with and without a grant. One
+// on the reserved CPUs does not count as such, since those can change while the pool does not.
+func (p *Pinner) takesNothing(grant resourceplugin.Grant) bool {
+	if grant.Resource == resourceCPU {
+		return !grantedMode(grant).holdsCPUs() && grantedMode(grant) != onReserved
+	}
+	return len(grant.Amounts) == 0 || !slices.Contains(p.resources(), grant.Resource)
 }
 
 func (p *Pinner) sharedOn(nodes []int) cpuset.CPUSet {

@@ -37,7 +37,7 @@ func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
 	}
 	// One cpuset covers huge pages too, and a property has one owner.
 	if resource == resourceMemory {
-		plugin.AllContainers, plugin.Adjust = true, p.deriveMems
+		plugin.AllContainers, plugin.Adjust, plugin.Passive = true, p.deriveMems, p.takesNothing
 		plugin.Defaults = func(*resourceplugin.State) resourceplugin.Cpusets {
 			return resourceplugin.Cpusets{Mems: cpuset.New(p.memoryNodes...).String()}
 		}
