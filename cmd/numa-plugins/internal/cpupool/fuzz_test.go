@@ -19,3 +19,10 @@ func FuzzList(f *testing.F) {
 		}
 	})
 }
+
+// One that filled a settings file would take many minutes to expand.
+func TestAListMayNotRepeatItselfWithoutEnd(t *testing.T) {
+	var list List
+	require.NoError(t, list.UnmarshalText([]byte("0-8191,0-8191")))
+	require.ErrorContains(t, list.UnmarshalText([]byte(strings.Repeat("0-99999,", 100_000)+"0")), "a list of CPUs")
+}

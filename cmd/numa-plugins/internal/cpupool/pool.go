@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strconv"
 	"strings"
 
 	"k8s.io/utils/cpuset"
@@ -51,12 +52,27 @@ var spaceAroundPunctuation = regexp.MustCompile(`\s*([,-])\s*`)
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (l *List) UnmarshalText(text []byte) (err error) {
 	list := spaceAroundPunctuation.ReplaceAllString(strings.TrimSpace(string(text)), "$1")
-	if cpuList.MatchString(list) {
+	if cpuList.MatchString(list) && named(list) <= mostNamed {
 		if l.CPUSet, err = cpuset.Parse(list); err == nil {
 			return nil
 		}
 	}
 	return configfile.BadValue(text, `a list of CPUs such as "0-3,8"`)
+}
+
+// mostNamed is more CPUs than a list can name without repeating itself.
+const mostNamed = 1 << 17
+
+// named counts the CPUs in the ranges of a well-formed list, with repeats.
+func named(list string) (count int) {
+	for part := range strings.SplitSeq(list, ",") {
+		if from, to, isRange := strings.Cut(part, "-"); isRange {
+			first, _ := strconv.Atoi(from)
+			last, _ := strconv.Atoi(to)
+			count += max(0, last-first)
+		}
+	}
+	return count
 }
 
 // IsolatedUse is a value of Config.IsolatedCPUs.

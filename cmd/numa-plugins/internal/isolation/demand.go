@@ -2,7 +2,9 @@ package isolation
 
 import (
 	"encoding/json"
+	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"k8s.io/utils/cpuset"
@@ -54,6 +56,9 @@ func (all demands) current() demand {
 	return d
 }
 
+// cpuLimit is far above the most CPUs that Linux can be built for.
+const cpuLimit = 1 << 16
+
 type storedDemand struct {
 	Exclusive []int          `json:"exclusive"`
 	Latencies map[int]string `json:"latencies"`
@@ -71,6 +76,11 @@ func (d *demand) UnmarshalJSON(data []byte) error {
 	var stored storedDemand
 	if err := json.Unmarshal(data, &stored); err != nil {
 		return err
+	}
+	for _, cpu := range slices.AppendSeq(slices.Clone(stored.Exclusive), maps.Keys(stored.Latencies)) {
+		if cpu < 0 || cpu >= cpuLimit {
+			return fmt.Errorf("no machine has a CPU %d", cpu)
+		}
 	}
 	*d = demand{exclusive: cpuset.New(stored.Exclusive...), latencies: map[int]Latency{}}
 	for cpu, text := range stored.Latencies {

@@ -2,6 +2,7 @@ package isolation
 
 import (
 	"encoding/json"
+	"maps"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -42,10 +43,13 @@ func FuzzDemands(f *testing.F) {
 		if json.Unmarshal(data, &all) != nil {
 			return
 		}
-		// They are written to the kernel as masks.
-		cpus := all.current().exclusive
-		again, err := parseMask(formatMask(cpus))
+		d := all.current()
+		require.Equal(t, d.exclusive.List(), cpusOf(bitsOf(d.exclusive)).List(), "each must be a CPU that a mask can hold")
+		stored, err := json.Marshal(d)
 		require.NoError(t, err)
-		require.Equal(t, cpus.List(), again.List())
+		var again demand
+		require.NoError(t, json.Unmarshal(stored, &again))
+		require.Equal(t, d.exclusive.List(), again.exclusive.List())
+		require.True(t, maps.Equal(d.latencies, again.latencies))
 	})
 }
