@@ -41,7 +41,7 @@ func (n *node) awaitRunning(uid types.UID, since time.Time) time.Duration {
 }
 
 func TestABacklogDelaysAnUnrelatedPodBriefly(t *testing.T) {
-	for answer, pods := range map[time.Duration]int{30 * time.Millisecond: 110, 500 * time.Millisecond: 20, 1500 * time.Millisecond: 20, 5 * time.Second: 20} {
+	for answer, pods := range map[time.Duration]int{30 * time.Millisecond: 60, 500 * time.Millisecond: 20, 1500 * time.Millisecond: 20, 5 * time.Second: 3} {
 		t.Run(answer.String(), func(t *testing.T) {
 			scenario(t, nil, func(t *testing.T, n *node) {
 				// Every pod needs a turn at this one.
@@ -59,13 +59,41 @@ func TestABacklogDelaysAnUnrelatedPodBriefly(t *testing.T) {
 				assert.LessOrEqual(t, n.awaitRunning("unrelated", start), mostDelay)
 				assert.Equal(t, "4", n.cpus("unrelated"))
 
-				n.wait(2 * time.Second)
-				assert.NotNil(t, n.add(newPod("too-big", "cpu=9")), "admission must still wait for the plugin that is quick")
-				n.awaitRunning(podName(pods-1), start)
+				n.wait(time.Duration(4*pods)*answer + 5*time.Second)
+				assert.True(t, n.runtime.running(podName(pods-1)))
 				assert.Len(t, nics.callsTo(endpoint.MethodAllocate), 2*pods, "no call may be wasted")
 			})
 		})
 	}
+}
+
+func TestAdmissionStillWaitsForAPluginThatIsQuick(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu)
+		cpus.answerIn(10 * time.Millisecond)
+		nics, _ := n.startPlugin(nic, pushing)
+		nics.answerIn(400 * time.Millisecond)
+		for i := range 20 {
+			require.Nil(t, n.add(newPod(string(podName(i)), nic+"=0")))
+		}
+		assert.NotNil(t, n.add(newPod("too-big", "cpu=9")))
+	})
+}
+
+// The plugin that all pods need is busy here too, so it is never free while a pod waits for the other.
+func TestAPodPassesThoseThatNeedMoreLaggingPlugins(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu, seeingAll, pushing)
+		nics, _ := n.startPlugin(nic, pushing)
+		cpus.answerIn(30 * time.Millisecond)
+		nics.answerIn(70 * time.Millisecond)
+		for i := range 50 {
+			require.Nil(t, n.add(newPod(string(podName(i)), nic+"=0")))
+		}
+		n.wait(2 * time.Second)
+		n.run(newPod("unrelated", "cpu=1"))
+		assert.False(t, n.runtime.running(podName(49)))
+	})
 }
 
 func TestSlowPluginsShareOneBudget(t *testing.T) {

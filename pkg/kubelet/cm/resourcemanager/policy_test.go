@@ -53,6 +53,8 @@ func TestOlderWaitingPodGetsTheLastNode(t *testing.T) {
 		}
 		n.start(cpus)
 		assert.Equal(t, "4-7", n.cpus("older"))
+		// It is not failed while the other's grant could still be undone.
+		n.wait(time.Second)
 		require.NotNil(t, n.failure("newer"))
 		assert.Contains(t, n.failure("newer").Message, `resource plugin "cpu" has room on no NUMA node`)
 	})

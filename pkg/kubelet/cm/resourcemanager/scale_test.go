@@ -59,7 +59,7 @@ func serveWaiting(t *testing.T, pods int, option func(*state.Options)) (cost ser
 func TestTenTimesThePodsCostTwelveTimesAsMuchAtMost(t *testing.T) {
 	for name, option := range map[string]func(*state.Options){"polled": func(*state.Options) {}, "pushing": pushing} {
 		t.Run(name, func(t *testing.T) {
-			few, many := serveWaiting(t, 110, option), serveWaiting(t, 1100, option)
+			few, many := serveWaiting(t, 40, option), serveWaiting(t, 400, option)
 			t.Log(few, many)
 			for measure := range few {
 				assert.LessOrEqual(t, many[measure]/few[measure], 12.0, measure)

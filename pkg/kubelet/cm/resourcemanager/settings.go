@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"math/bits"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -132,8 +133,14 @@ func checkRequestable(resource string) error {
 	return nil
 }
 
+// plainHugePageName keeps out exponents, which can take for ever to parse.
+var plainHugePageName = regexp.MustCompile(`^hugepages-\d{1,4}[KMGT]i$`)
+
 // isHugePageSize reports whether a node could offer huge pages by this very name.
 func isHugePageSize(name v1.ResourceName) bool {
+	if !plainHugePageName.MatchString(string(name)) {
+		return false
+	}
 	size, err := v1helper.HugePageSizeFromResourceName(name)
 	return err == nil && size.Value() >= 1024 && bits.OnesCount64(uint64(size.Value())) == 1 &&
 		name == v1helper.HugePageResourceName(*apiresource.NewQuantity(size.Value(), apiresource.BinarySI))

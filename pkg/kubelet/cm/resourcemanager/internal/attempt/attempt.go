@@ -132,7 +132,7 @@ func (a *Attempt) runStep(s step) {
 	for _, pl := range a.plan.Plugins {
 		switch {
 		case len(request.Of(s.needs, pl.Name)) == 0:
-		case pl.Slow() || pl.Lagging():
+		case pl.Slow() || pl.Busy():
 			slow = append(slow, pl)
 		default:
 			quick = append(quick, pl)
@@ -317,7 +317,7 @@ func (a *Attempt) call(pl *store.Plugin, method string, call func(*endpoint.Endp
 }
 
 func (a *Attempt) stalled() bool {
-	return a.regaining || a.calling != nil && (a.parties[a.calling].endpoint.Slow(a.method) || a.calling.Lagging())
+	return a.regaining || a.calling != nil && (a.parties[a.calling].endpoint.Slow(a.method) || a.calling.Busy())
 }
 
 // callFailed takes the error of a call, whose cause is refusal if the plugin said no.

@@ -121,10 +121,10 @@ func (r *Runner) Parked(pl *store.Plugin) bool { return r.turns[pl] != nil && r.
 type turns map[*store.Plugin]*Attempt
 
 // free is true also if the holder is stalled at another plugin, so that a stuck
-// plugin holds up only its own pods. Of plugins that merely lag, none gives way to another.
+// plugin holds up only its own pods. Of plugins that are merely busy, none gives way to another.
 func (t turns) free(pl *store.Plugin) bool {
 	holder := t[pl]
-	return holder == nil || holder.stalled() && holder.calling != pl && !pl.Slow() && (!pl.Lagging() || holder.Slow())
+	return holder == nil || holder.stalled() && holder.calling != pl && !pl.Slow() && (!pl.Busy() || holder.Slow())
 }
 
 func (t turns) freeFor(a *Attempt) bool {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -62,8 +61,8 @@ type Endpoint struct {
 	client   pluginapi.ResourcePluginClient
 	checker  *answer.Checker
 	onChange func()
-	// patience is used by the calls that pods wait for.
-	patience *budget.Budget
+	// busy and lagging are used by the calls that pods wait for.
+	busy, lagging *budget.Budget
 
 	// updatingDevices is full during a call to MethodUpdateDevices.
 	updatingDevices chan struct{}
@@ -91,7 +90,8 @@ func (s *Store) connect(ctx context.Context, registration Registration) (*Endpoi
 		client:       pluginapi.NewResourcePluginClient(conn),
 		checker:      s.checker,
 		onChange:     func() { s.onChange(registration.Resource) },
-		patience:     budget.New(SlowAfter),
+		busy:         budget.New(busyAfter),
+		lagging:      budget.New(SlowAfter),
 		slow:         map[string]bool{},
 
 		updatingDevices: make(chan struct{}, 1),
@@ -168,33 +168,13 @@ func (e *Endpoint) setSlow(method string, slow bool) {
 	}
 }
 
-// Lagging reports whether the calls that pods wait for have added up to SlowAfter, with too little rest between them.
-func (e *Endpoint) Lagging() bool { return e.patience.Spent() }
-
-// usePatience counts the time until done towards Lagging, if pods wait for the method.
-func (e *Endpoint) usePatience(method string) (done func()) {
-	if !slices.Contains([]string{MethodHints, MethodAllocate, MethodDeviceHints, MethodAllocateDevice, MethodRemovePod}, method) {
-		return func() {}
-	}
-	lagging := e.Lagging()
-	left, end := e.patience.Use()
-	if lagging {
-		return end
-	}
-	spent := time.AfterFunc(left, e.onChange)
-	return func() {
-		spent.Stop()
-		end()
-	}
-}
-
 // call runs one RPC with a deadline, and accounts for it.
 func (e *Endpoint) call(ctx context.Context, method string, timeout time.Duration, rpc func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	start := time.Now()
 	overdue := time.AfterFunc(SlowAfter, func() { e.setSlow(method, true) })
-	done := e.usePatience(method)
+	done := e.useBudgets(method)
 	err := rpc(ctx)
 	done()
 	// The plugin may have seen a CPU come before the kubelet did.

@@ -37,7 +37,8 @@ func (q *Queue) Dispatch() {
 	d := &pass{Queue: q, now: time.Now(), reserved: sets.New[*store.Plugin](), restoring: map[*store.Plugin]*record.Pod{}}
 	d.sort()
 	d.findRestoring()
-	for heads := q.lanes.heads(); len(heads) > 0; {
+	precedes := d.precedence()
+	for heads := slices.SortedFunc(slices.Values(q.lanes.heads()), precedes); len(heads) > 0; {
 		e, l := heads[0], q.lanes.of(heads[0])
 		heads, l.startsSoon, l.next = heads[1:], false, nil
 		d.limitStaticWait(e)
@@ -45,7 +46,7 @@ func (q *Queue) Dispatch() {
 			continue
 		}
 		if q.lanes.put(e, d.placeOf(e)); len(l.entries) > 0 {
-			i, _ := slices.BinarySearchFunc(heads, l.entries[0], order)
+			i, _ := slices.BinarySearchFunc(heads, l.entries[0], precedes)
 			heads = slices.Insert(heads, i, l.entries[0])
 		}
 	}
@@ -67,6 +68,22 @@ func (d *pass) before(t time.Time) bool {
 		d.next = t
 	}
 	return t.After(d.now)
+}
+
+// precedence is the order among lanes. A pod goes before those of its rank that need more lagging plugins.
+func (d *pass) precedence() func(a, b *entry) int {
+	lagging := slices.DeleteFunc(d.store.Plugins(), func(pl *store.Plugin) bool { return !pl.Lagging() })
+	burden := func(e *entry) (count int) {
+		for _, pl := range lagging {
+			if slices.Contains(e.place.unmet, pl.Name) {
+				count++
+			}
+		}
+		return count
+	}
+	return func(a, b *entry) int {
+		return cmp.Or(cmp.Compare(a.place.unansweredAt, b.place.unansweredAt), cmp.Compare(a.place.rank, b.place.rank), cmp.Compare(burden(a), burden(b)), order(a, b))
+	}
 }
 
 func (d *pass) findRestoring() {
@@ -111,9 +128,9 @@ func (d *pass) dispatch(e *entry, l *lane) bool {
 		l.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.restoring[pl] != nil && !d.underWay(d.restoring[pl]) })
 	case anyPlugin(func(pl *store.Plugin) bool { return d.reserved.Has(pl) || !d.ready(pl, p) }):
 		l.next = plan.Plugins
-		// A pod that waits for a plugin which is behind leaves its other plugins to other pods.
-		if !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) || pl.Lagging() && !d.ready(pl, p) }) {
-			l.startsSoon = !anyPlugin((*store.Plugin).Lagging)
+		l.startsSoon = !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) || pl.Lagging() })
+		// A pod that waits for a busy plugin leaves its other plugins to other pods.
+		if !anyPlugin(func(pl *store.Plugin) bool { return d.stuck(pl, p) || pl.Busy() && !d.ready(pl, p) }) {
 			d.reserved.Insert(plan.Plugins...)
 		}
 	default:

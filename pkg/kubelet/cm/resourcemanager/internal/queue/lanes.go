@@ -103,13 +103,12 @@ func (ls *lanes) remove(e *entry) {
 	e.place = nil
 }
 
-// heads returns the first entry of each lane, in order.
+// heads returns the first entry of each lane.
 func (ls *lanes) heads() []*entry {
 	heads := make([]*entry, 0, len(ls.byName))
 	for _, l := range ls.byName {
 		heads = append(heads, l.entries[0])
 	}
-	slices.SortFunc(heads, order)
 	return heads
 }
 

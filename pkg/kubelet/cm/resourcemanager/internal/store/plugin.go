@@ -80,7 +80,10 @@ func (pl *Plugin) Slow() bool {
 		pl.phase == Syncing && pl.endpoint.Slow(endpoint.MethodPoll, endpoint.MethodWatch))
 }
 
-// Lagging reports whether a run of the plugin's answers, which may each be timely, has held pods up for long enough.
+// Busy reports whether a run of the plugin's answers, which may each be timely, has lasted so long that its pods give way to others.
+func (pl *Plugin) Busy() bool { return pl.endpoint != nil && pl.endpoint.Busy() }
+
+// Lagging reports whether it has lasted so long that admission no longer waits for them.
 func (pl *Plugin) Lagging() bool { return pl.endpoint != nil && pl.endpoint.Lagging() }
 
 // Plugin returns an owned resource's plugin, or nil.
