@@ -36,6 +36,5 @@ fuzz: ## Run every fuzzer, or those whose file or name matches FOCUS (FUZZ_TIME=
 
 .PHONY: bench-manager
 bench-manager: ## Run the Go benchmarks of the manager, the hint merge and admission
-	go test -vet=off -run '^$$' -bench 'AdmissionWithADevice|WaitingPods' ./cmd/numa-plugins
-	go test -vet=off -p 1 -run '^$$' -bench . $(MANAGER)/... ./test/property
+	go test -vet=off -p 1 -run '^$$' -bench . $(MANAGER)/... ./test/property ./cmd/numa-plugins/internal/benchmarks
 	$(TEST_MERGE) -run '^$$' -bench ResourcePlugins
