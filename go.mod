@@ -133,7 +133,8 @@ require (
 	github.com/containerd/ttrpc v1.2.9 // indirect
 	github.com/coreos/go-semver v0.3.1 // indirect
 	github.com/davecgh/go-spew v1.1.2-0.20180830191138-d8f796af33cc // indirect
-	github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin v0.0.0
+	// Lower than any real version, so that a module that imports plugintest gets the SDK that it asks for.
+	github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin v0.0.0-00010101000000-000000000000
 	github.com/dustin/go-humanize v1.0.1 // indirect
 	github.com/felixge/httpsnoop v1.0.4 // indirect
 	github.com/fxamacker/cbor/v2 v2.9.1 // indirect
