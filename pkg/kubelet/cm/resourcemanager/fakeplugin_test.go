@@ -71,6 +71,8 @@ type fakePlugin struct {
 	// before runs ahead of each call, which fails with its error. after may edit or delay the reply.
 	before func(context.Context, call) error
 	after  func(call, any)
+	// streamFaults ends those that streams are in.
+	streamFaults []context.CancelFunc
 	// edit changes every allocation that the plugin reports.
 	edit func(*pluginapi.ResourceAllocation)
 	// onRemove sees each RemovePod as it arrives.
@@ -108,7 +110,26 @@ func (f *fakePlugin) on(method string, fault func(context.Context, call) error) 
 	})
 }
 
-func (f *fakePlugin) heal() { f.change(func() { f.before, f.after, f.edit = nil, nil, nil }) }
+func (f *fakePlugin) heal() {
+	f.change(func() {
+		for _, end := range f.streamFaults {
+			end()
+		}
+		f.before, f.after, f.edit, f.streamFaults = nil, nil, nil, nil
+	})
+}
+
+// untilHealed runs a stream's fault. Unlike a call, a stream has no deadline that would end a hang.
+func (f *fakePlugin) untilHealed(ctx context.Context, fault func(context.Context, call) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	f.mu.Lock()
+	if f.streamFaults = append(f.streamFaults, cancel); f.before == nil {
+		cancel()
+	}
+	f.mu.Unlock()
+	return fault(ctx, call{method: endpoint.MethodWatch})
+}
 
 func (f *fakePlugin) forget() { f.change(func() { clear(f.held) }) }
 
@@ -347,7 +368,7 @@ func (f *fakePlugin) WatchUpdates(_ *extensionapi.WatchUpdatesRequest, stream ex
 		}
 		f.mu.Unlock()
 		if before != nil {
-			if err := before(stream.Context(), call{method: endpoint.MethodWatch}); err != nil {
+			if err := f.untilHealed(stream.Context(), before); err != nil {
 				return err
 			}
 		}
