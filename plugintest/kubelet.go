@@ -49,6 +49,11 @@ func startKubelet(n *Node) (*kubelet, error) {
 	if config.Merge, err = newMerge(config); err != nil {
 		return nil, err
 	}
+	config.MergeUnder = func(policy string) (merge, error) {
+		under := config
+		under.TopologyPolicy = policy
+		return newMerge(under)
+	}
 	k := &kubelet{config: config}
 	if k.manager, err = resourcemanager.New(logr.FromSlogHandler(n.options.Logger.Handler()), config); err != nil {
 		return nil, err
@@ -87,11 +92,11 @@ func (k *kubelet) align(spec *v1.Pod) *resourcemanager.Rejection {
 	affinity, admit := numa.Hint{}, true
 	for i, container := range slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers) {
 		switch {
-		case k.config.TopologyPolicy == "none":
+		case !k.manager.Aligns(spec.UID):
 		case k.config.TopologyScope == "container":
-			affinity, admit = k.config.Merge(k.manager.Hints(spec.UID, container.Name))
+			affinity, admit = k.merge(k.manager.Hints(spec.UID, container.Name))
 		case i == 0:
-			affinity, admit = k.config.Merge(k.manager.Hints(spec.UID, ""))
+			affinity, admit = k.merge(k.manager.Hints(spec.UID, ""))
 		}
 		if !admit {
 			return &resourcemanager.Rejection{Reason: resourcemanager.ReasonUnaligned, Message: "the topology policy accepts none of the hints"}
@@ -99,6 +104,18 @@ func (k *kubelet) align(spec *v1.Pod) *resourcemanager.Rejection {
 		k.manager.Aligned(spec.UID, container.Name, affinity)
 	}
 	return nil
+}
+
+// merge has the manager choose the policy. No pod here has claims, for which it would leave hints out.
+func (k *kubelet) merge(hints map[string][]numa.Hint) (numa.Hint, bool) {
+	return k.manager.Merge(nil, func(policy string, _ func(numa.Mask) bool) (numa.Hint, bool) {
+		merge := k.config.Merge
+		if policy != k.config.TopologyPolicy {
+			// The manager has seen it succeed.
+			merge, _ = k.config.MergeUnder(policy)
+		}
+		return merge(hints)
+	})
 }
 
 // beginResize returns a channel that gets the manager's first answer other than "not yet".

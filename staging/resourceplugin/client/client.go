@@ -131,6 +131,21 @@ func (c *Client) Status(ctx context.Context) (*api.GetStatusResponse, error) {
 	return reply, nil
 }
 
+// Explain says how the pods of a name were placed: those that the node has, and then
+// those that it refused lately. An empty namespace stands for all.
+func (c *Client) Explain(ctx context.Context, namespace, name string) ([]*api.Explanation, error) {
+	reply, err := c.manager.Explain(ctx, &api.ExplainRequest{Namespace: namespace, Name: name})
+	if status.Code(err) == codes.Unimplemented {
+		if _, statusErr := c.Status(ctx); statusErr == nil {
+			return nil, fmt.Errorf("this kubelet's resource plugin patches are too old to explain placements: %w", err)
+		}
+	}
+	if err != nil {
+		return nil, c.explainExtension(ctx, err)
+	}
+	return reply.GetPods(), nil
+}
+
 // Retire ends a plugin's ownership of a resource. A refusal keeps its gRPC
 // status: NotFound if no plugin owns the resource, and FailedPrecondition while
 // a plugin is connected or the kubelet's failure policies list it.

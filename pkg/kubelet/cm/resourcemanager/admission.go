@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
@@ -37,6 +38,8 @@ const (
 func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() *Rejection) *Rejection {
 	ctx, cancel := context.WithTimeout(ctx, admissionBudget)
 	defer cancel()
+	asked, badPolicy := m.topology.PolicyOf(spec)
+	lookup := m.lookUpDevices(ctx, spec, asked)
 	m.sweeper.ReleaseDeleted(ctx)
 	shared := m.nameSharedWithDevicePlugin(spec)
 	inherited := m.inheritedCpusets(ctx, spec)
@@ -44,10 +47,12 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 	m.mon.Lock()
 	defer m.mon.Unlock()
 	m.queue.ForgetRejection(spec.UID)
+	m.notifier.Decisions.Admitting(spec.UID)
 	known := m.store.Pod(spec.UID)
 	readmitted := !m.store.RuntimeListed || spec.Status.StartTime != nil || known != nil && (known.Reached(record.Readmitted) || known.Spec() != nil)
-	if _, err := m.store.Rules().Needs(spec); !readmitted && !policy.NeverFails(spec) && cmp.Or(err, shared) != nil {
-		rejection := &Rejection{Reason: ReasonRefused, Message: cmp.Or(err, shared).Error()}
+	if _, err := m.store.Rules().Needs(spec); !readmitted && !policy.NeverFails(spec) && cmp.Or(err, shared, badPolicy) != nil {
+		lookup.Cancel()
+		rejection := &Rejection{Reason: ReasonRefused, Message: cmp.Or(err, shared, badPolicy).Error()}
 		m.notifier.Refused(&record.Pod{UID: spec.UID, Namespace: spec.Namespace, Name: spec.Name}, rejection, true)
 		return rejection
 	}
@@ -63,7 +68,13 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 		m.store.Changed(p)
 	}
 	m.store.ReleaseUnused(p)
-	return m.queue.Admit(ctx, p, readmitted, topologyAdmit)
+	if p.Wishes = (record.Wishes{Policy: asked}); badPolicy != nil {
+		m.notifier.Pod(p, notify.NotAligned, notify.NotAligned, "Going on under the node's topology policy: "+badPolicy.Error())
+	}
+	if rejection := m.followLookup(p, lookup); rejection != nil {
+		return rejection
+	}
+	return m.queue.Admit(ctx, p, readmitted, m.steered(p, topologyAdmit))
 }
 
 // inheritedCpusets returns those of a pod's containers that were running, without both from plugins, before the kubelet started.
@@ -88,6 +99,7 @@ func statusShowsRun(spec *v1.Pod) bool {
 func (m *Manager) Hints(uid types.UID, container string) map[string][]numa.Hint {
 	m.mon.Lock()
 	defer m.mon.Unlock()
+	m.step = mergeStep{uid, container}
 	if admission := m.queue.Admission(uid); admission != nil {
 		return admission.Hints(container)
 	}

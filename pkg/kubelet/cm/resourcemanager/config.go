@@ -7,6 +7,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
+	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
@@ -35,6 +36,10 @@ type Config struct {
 	AllowCPUs func(cpuset.CPUSet) error
 	// Claimed, if set, returns what a container's DRA claims add to its requests.
 	Claimed func(pod *v1.Pod, container string) v1.ResourceList
+	// DRA reads claims and slices. It is nil without an API server.
+	DRA resourceclient.ResourceV1Interface
+	// Sys is /sys, which has the NUMA nodes of claimed devices. It must be set with DRA.
+	Sys fs.FS
 	// Devices is nil if there is no device manager.
 	Devices device.Manager
 	// CgroupMounts holds the mount point of each cgroup controller.
@@ -46,6 +51,8 @@ type Config struct {
 	TopologyPolicy, TopologyScope string
 	// Merge merges hints, by resource, under that policy.
 	Merge func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
+	// MergeUnder returns the Merge of a policy that a pod asks for, or why the node cannot give it. It may be nil.
+	MergeUnder func(policy string) (func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool), error)
 	// ScoreHints means that it reads their scores.
 	ScoreHints bool
 }
@@ -70,6 +77,8 @@ type Kubelet struct {
 	SyncPodQuota func(*v1.Pod) error
 	// PodCgroupDir returns the folder of a pod's cpuset cgroup, or "" if it has none.
 	PodCgroupDir func(*v1.Pod) string
+	// Unplace takes back what the static managers gave a pod that is being admitted. It may be nil.
+	Unplace func(*v1.Pod)
 	// DeviceResources returns the resources that device plugins offer.
 	DeviceResources func() sets.Set[string]
 }

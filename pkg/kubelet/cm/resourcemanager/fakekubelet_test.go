@@ -55,6 +55,7 @@ func (n *node) admit(p *fakePod) *Rejection {
 	m, spec := n.m, n.specOf(p)
 	rejection := cmp.Or(m.Admit(n.ctx, spec, func() *Rejection { return n.topologyAdmit(spec) }), n.laterHandler)
 	if rejection != nil {
+		m.Refused(spec, *rejection)
 		m.Withdraw(spec.UID)
 		n.with(func() { p.failed = rejection })
 		return rejection
@@ -81,15 +82,13 @@ func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
 	spec = n.m.WithoutAssociatedDevices(spec)
 	var affinity numa.Hint
 	for i, container := range slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers) {
-		if podScope := n.config.TopologyScope == align.ScopePod; n.config.TopologyPolicy != align.PolicyNone && (!podScope || i == 0) {
+		if podScope := n.config.TopologyScope == align.ScopePod; n.m.Aligns(spec.UID) && (!podScope || i == 0) {
 			key := container.Name
 			if podScope {
 				key = ""
 			}
-			hints := map[string][]numa.Hint{"device": n.deviceHints[spec.UID]}
-			maps.Copy(hints, n.m.Hints(spec.UID, key))
 			var admit bool
-			if affinity, admit = n.config.Merge(hints); !admit {
+			if affinity, admit = n.merge(spec.UID, key); !admit {
 				return &Rejection{Reason: ReasonUnaligned, Message: "refused by the topology manager"}
 			}
 		}
@@ -101,6 +100,24 @@ func (n *node) topologyAdmit(spec *v1.Pod) *Rejection {
 		n.m.Aligned(spec.UID, container.Name, affinity)
 	}
 	return nil
+}
+
+func (n *node) merge(uid types.UID, container string) (numa.Hint, bool) {
+	var offers []numa.Offer
+	if hints := n.deviceHints[uid]; hints != nil {
+		offers = append(offers, numa.Offer{Provider: "device plugin", Resource: "device", Hints: hints})
+	}
+	hints := n.m.Hints(uid, container)
+	for _, resource := range sortedKeys(hints) {
+		offers = append(offers, numa.Offer{Provider: PluginsProvider, Resource: resource, Hints: hints[resource]})
+	}
+	return n.m.Merge(offers, func(_ string, keep func(numa.Mask) bool) (numa.Hint, bool) {
+		kept := map[string][]numa.Hint{}
+		for _, offer := range offers {
+			kept[offer.Resource] = slices.DeleteFunc(slices.Clone(offer.Hints), func(hint numa.Hint) bool { return keep != nil && !keep(hint.Mask) })
+		}
+		return n.config.Merge(kept)
+	})
 }
 
 func mergeRestricted(hints map[string][]numa.Hint) (numa.Hint, bool) {

@@ -26,6 +26,7 @@ import (
 	"k8s.io/client-go/tools/record"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -118,6 +119,7 @@ func newNode(t require.TestingT, dir string) *node {
 		Dir: dir, Node: &v1.ObjectReference{Kind: "Node", Name: "node"}, Recorder: recorder{node: n},
 		BootID: "boot", CPUs: allUnits, NUMANodes: 0b11, CPUNodes: map[int]int{}, Devices: n.gpus,
 		TopologyPolicy: "restricted", TopologyScope: "container", Merge: mergeRestricted,
+		MergeUnder: func(string) (align.Merge, error) { return mergeRestricted, nil },
 	}
 	for _, unit := range allUnits.List() {
 		n.config.CPUNodes[unit] = unit / unitsPerNode

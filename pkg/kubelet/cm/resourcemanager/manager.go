@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 	"k8s.io/utils/cpuset"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/attempt"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/claims"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
@@ -38,6 +40,9 @@ type Manager struct {
 	endpoints *endpoint.Store
 	recovery  *state.Recovery
 	machine   *machine.Follower
+	topology  align.Topology
+	// locator is nil without an API server.
+	locator *claims.Locator
 
 	// mon guards the parts from here to capacity.
 	mon        *monitor.Monitor
@@ -46,6 +51,8 @@ type Manager struct {
 	store      *store.Store
 	queue      *queue.Queue
 	views      view.Cache
+	lookups    map[types.UID]*claims.Lookup
+	step       mergeStep
 	capacity   nodeCapacity
 
 	// Start sets these, and then closes started.
@@ -84,21 +91,25 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 		Failed:    func(err error) { m.notifier.Node(v1.EventTypeWarning, notify.WriteFailed, err.Error()) },
 		Recovered: func() { m.queue.RetryNow(); m.mon.Progress() },
 	})
-	topology := align.Topology{
-		Nodes: config.NUMANodes, Machine: m.machine, Scored: config.ScoreHints,
+	m.lookups = map[types.UID]*claims.Lookup{}
+	if config.DRA != nil {
+		m.locator = &claims.Locator{Source: claims.Source{API: config.DRA, NodeName: config.Node.Name, Sys: config.Sys, Attributes: config.Settings.DRAAttributes}}
+	}
+	m.topology = align.Topology{
+		Nodes: config.NUMANodes, Machine: m.machine, Scored: config.ScoreHints, Under: config.MergeUnder,
 		Policy: config.TopologyPolicy, Scope: config.TopologyScope, NumericAligned: config.Settings.NumericAligned, Merge: config.Merge,
 	}
 	m.store = store.New(
 		store.Config{
 			NamesMap: config.Settings.NamesMap, FailurePolicies: config.Settings.FailurePolicies, Reserved: config.ReservedProperties,
-			BootID: config.BootID, Topology: topology, HasDevices: config.Devices != nil, Claimed: config.Claimed,
+			BootID: config.BootID, Topology: m.topology, HasDevices: config.Devices != nil, Claimed: config.Claimed,
 		},
 		store.Hooks{
 			PodChanged: m.podChanged, SuppliesChanged: m.views.Outdate,
 			RulesChanged: func() { m.enforcer.RulesChanged() }, RetryNow: func() { m.queue.RetryNow() },
 		},
 		m.mon, m.checkpoint, m.notifier, stored)
-	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, topology, config.Devices))
+	m.queue = queue.New(m.mon, m.store, m.notifier, attempt.NewRunner(m.mon, m.store, m.checkpoint, m.notifier, m.topology, config.Devices))
 	if recovery != nil {
 		m.removeDirectSockets()
 	}
@@ -111,6 +122,7 @@ func (m *Manager) podChanged(p *record.Pod) {
 	m.views.PodChanged(p.UID)
 	if p.Phase() == record.Ended {
 		m.enforcer.Forget(p.UID)
+		m.cancelLookup(p.UID)
 	} else {
 		m.enforcer.Changed(p.UID)
 	}

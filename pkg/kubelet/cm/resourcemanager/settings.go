@@ -13,6 +13,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	apiresource "k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/api/validate/content"
+	"k8s.io/apimachinery/pkg/util/validation"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
@@ -47,6 +49,7 @@ type Settings struct {
 	NumericAligned  []string
 	FailurePolicies map[string]string
 	NonResizable    []string
+	DRAAttributes   []string
 }
 
 // WithDefaults fills in the settings that are not set.
@@ -98,7 +101,18 @@ func (s Settings) validate() error {
 	for _, name := range s.NonResizable {
 		check("qosResourceManagerNonResizableResources", cmp.Or(served(name), s.checkUnmapped(name)))
 	}
+	for _, name := range s.DRAAttributes {
+		check("qosResourceManagerDRALocalityAttributes", checkAttribute(name))
+	}
 	return errors.Join(errs...)
+}
+
+func checkAttribute(name string) error {
+	domain, identifier, _ := strings.Cut(name, "/")
+	if len(validation.IsDNS1123Subdomain(strings.ToLower(domain))) > 0 || len(content.IsCIdentifier(identifier)) > 0 {
+		return fmt.Errorf("%q is no device attribute: want a domain, which by default is the driver's name, and an identifier, as in gpu.example.com/numa", name)
+	}
+	return nil
 }
 
 // checkUnmapped complains of a name that no plugin can have, in a setting that is about plugins.

@@ -76,6 +76,7 @@ func (a *resourcePluginAdmission) begin(_ context.Context, attrs *lifecycle.PodA
 
 func (a *resourcePluginAdmission) observe(attrs *lifecycle.PodAdmitAttributes, result lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
 	if !result.Admit && !a.resizing {
+		a.manager.Refused(attrs.Pod, resourcemanager.Rejection{Reason: result.Reason, Message: result.Message})
 		a.manager.Withdraw(attrs.Pod.UID)
 	}
 	return result

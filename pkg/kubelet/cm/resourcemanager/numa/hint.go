@@ -2,6 +2,7 @@
 package numa
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 
@@ -40,6 +41,9 @@ func (m Mask) Contains(other Mask) bool { return other&^m == 0 }
 
 // String returns the kernel's list format, such as "0-1,3".
 func (m Mask) String() string { return cpuset.New(m.Nodes()...).String() }
+
+// OrAny is String, with "any" for the zero Mask of a Hint.
+func (m Mask) OrAny() string { return cmp.Or(m.String(), "any") }
 
 // MarshalText implements encoding.TextMarshaler.
 func (m Mask) MarshalText() ([]byte, error) { return []byte(m.String()), nil }

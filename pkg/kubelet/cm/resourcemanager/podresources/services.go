@@ -62,6 +62,13 @@ func (o *operator) GetStatus(context.Context, *podresourcesapi.GetStatusRequest)
 	return o.manager.Status(), nil
 }
 
+func (o *operator) Explain(_ context.Context, r *podresourcesapi.ExplainRequest) (*podresourcesapi.ExplainResponse, error) {
+	if o.manager == nil {
+		return nil, errGateOff
+	}
+	return &podresourcesapi.ExplainResponse{Pods: o.manager.Explain(r.Namespace, r.Name)}, nil
+}
+
 func (o *operator) Retire(ctx context.Context, r *podresourcesapi.RetireRequest) (*podresourcesapi.RetireResponse, error) {
 	if o.manager == nil {
 		return nil, errGateOff

@@ -8,6 +8,9 @@ const RevisionTrailer = "resource-plugin-revision"
 // PodRequestsMetadata is the gRPC metadata key that holds a marshalled PodRequests.
 const PodRequestsMetadata = "resource-plugin-pod-requests-bin"
 
+// AnnotationTopologyPolicy, on a pod, asks the kubelet for a stricter topology policy than the node's.
+const AnnotationTopologyPolicy = "resource-plugins.kubeletresourceplugins.github.io/topology-policy"
+
 // AnnotationExclusiveCPUs lists, in the entry that sets CpusetCpus, the CPUs that
 // the kubelet is to keep every other container off. It does not reach the container.
 const AnnotationExclusiveCPUs = "resource-plugins.kubeletresourceplugins.github.io/exclusive-cpus"

@@ -1078,9 +1078,10 @@ type PodStatus struct {
 	Name       string                 `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
 	Containers []*ContainerStatus     `protobuf:"bytes,4,rep,name=containers,proto3" json:"containers,omitempty"`
 	// The resources whose plugins have yet to confirm the pod's removal.
-	Releasing     []string `protobuf:"bytes,5,rep,name=releasing,proto3" json:"releasing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Releasing      []string         `protobuf:"bytes,5,rep,name=releasing,proto3" json:"releasing,omitempty"`
+	ClaimedDevices []*ClaimedDevice `protobuf:"bytes,6,rep,name=claimed_devices,json=claimedDevices,proto3" json:"claimed_devices,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *PodStatus) Reset() {
@@ -1148,6 +1149,76 @@ func (x *PodStatus) GetReleasing() []string {
 	return nil
 }
 
+func (x *PodStatus) GetClaimedDevices() []*ClaimedDevice {
+	if x != nil {
+		return x.ClaimedDevices
+	}
+	return nil
+}
+
+// ClaimedDevice is a device of a DRA claim.
+type ClaimedDevice struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "driver/pool/device".
+	Name       string   `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Containers []string `protobuf:"bytes,2,rep,name=containers,proto3" json:"containers,omitempty"`
+	// Empty if it has no known locality.
+	NumaNodes     []uint32 `protobuf:"varint,3,rep,packed,name=numa_nodes,json=numaNodes,proto3" json:"numa_nodes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClaimedDevice) Reset() {
+	*x = ClaimedDevice{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClaimedDevice) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClaimedDevice) ProtoMessage() {}
+
+func (x *ClaimedDevice) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClaimedDevice.ProtoReflect.Descriptor instead.
+func (*ClaimedDevice) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ClaimedDevice) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ClaimedDevice) GetContainers() []string {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+func (x *ClaimedDevice) GetNumaNodes() []uint32 {
+	if x != nil {
+		return x.NumaNodes
+	}
+	return nil
+}
+
 type ContainerStatus struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -1160,7 +1231,7 @@ type ContainerStatus struct {
 
 func (x *ContainerStatus) Reset() {
 	*x = ContainerStatus{}
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[16]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1172,7 +1243,7 @@ func (x *ContainerStatus) String() string {
 func (*ContainerStatus) ProtoMessage() {}
 
 func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[16]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1185,7 +1256,7 @@ func (x *ContainerStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerStatus.ProtoReflect.Descriptor instead.
 func (*ContainerStatus) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{16}
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ContainerStatus) GetName() string {
@@ -1228,7 +1299,7 @@ type AllocationStatus struct {
 
 func (x *AllocationStatus) Reset() {
 	*x = AllocationStatus{}
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[17]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1240,7 +1311,7 @@ func (x *AllocationStatus) String() string {
 func (*AllocationStatus) ProtoMessage() {}
 
 func (x *AllocationStatus) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[17]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1253,7 +1324,7 @@ func (x *AllocationStatus) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AllocationStatus.ProtoReflect.Descriptor instead.
 func (*AllocationStatus) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{17}
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *AllocationStatus) GetResource() string {
@@ -1300,7 +1371,7 @@ type RetireRequest struct {
 
 func (x *RetireRequest) Reset() {
 	*x = RetireRequest{}
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[18]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1312,7 +1383,7 @@ func (x *RetireRequest) String() string {
 func (*RetireRequest) ProtoMessage() {}
 
 func (x *RetireRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[18]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1325,7 +1396,7 @@ func (x *RetireRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireRequest.ProtoReflect.Descriptor instead.
 func (*RetireRequest) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{18}
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *RetireRequest) GetResource() string {
@@ -1343,7 +1414,7 @@ type RetireResponse struct {
 
 func (x *RetireResponse) Reset() {
 	*x = RetireResponse{}
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[19]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1355,7 +1426,7 @@ func (x *RetireResponse) String() string {
 func (*RetireResponse) ProtoMessage() {}
 
 func (x *RetireResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[19]
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1368,7 +1439,432 @@ func (x *RetireResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetireResponse.ProtoReflect.Descriptor instead.
 func (*RetireResponse) Descriptor() ([]byte, []int) {
-	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{19}
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{20}
+}
+
+type ExplainRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for all.
+	Namespace     string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainRequest) Reset() {
+	*x = ExplainRequest{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainRequest) ProtoMessage() {}
+
+func (x *ExplainRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainRequest.ProtoReflect.Descriptor instead.
+func (*ExplainRequest) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *ExplainRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *ExplainRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type ExplainResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The pods that the node has, then those that it refused lately, the latest first.
+	Pods          []*Explanation `protobuf:"bytes,1,rep,name=pods,proto3" json:"pods,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExplainResponse) Reset() {
+	*x = ExplainResponse{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExplainResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExplainResponse) ProtoMessage() {}
+
+func (x *ExplainResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExplainResponse.ProtoReflect.Descriptor instead.
+func (*ExplainResponse) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *ExplainResponse) GetPods() []*Explanation {
+	if x != nil {
+		return x.Pods
+	}
+	return nil
+}
+
+type Explanation struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What it was granted. A refused pod has nothing.
+	Pod *PodStatus `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	// Placed, Waiting or Refused.
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// The reason in the status of a refused pod.
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// One sentence, for people.
+	Summary string `protobuf:"bytes,4,opt,name=summary,proto3" json:"summary,omitempty"`
+	// The stricter of the node's policy and the pod's.
+	TopologyPolicy string `protobuf:"bytes,5,opt,name=topology_policy,json=topologyPolicy,proto3" json:"topology_policy,omitempty"`
+	TopologyScope  string `protobuf:"bytes,6,opt,name=topology_scope,json=topologyScope,proto3" json:"topology_scope,omitempty"`
+	// Each container's latest on each occasion, the oldest first. One to which no
+	// provider contributed is left out.
+	Merges        []*Merge `protobuf:"bytes,7,rep,name=merges,proto3" json:"merges,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Explanation) Reset() {
+	*x = Explanation{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Explanation) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Explanation) ProtoMessage() {}
+
+func (x *Explanation) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Explanation.ProtoReflect.Descriptor instead.
+func (*Explanation) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *Explanation) GetPod() *PodStatus {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *Explanation) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Explanation) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Explanation) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *Explanation) GetTopologyPolicy() string {
+	if x != nil {
+		return x.TopologyPolicy
+	}
+	return ""
+}
+
+func (x *Explanation) GetTopologyScope() string {
+	if x != nil {
+		return x.TopologyScope
+	}
+	return ""
+}
+
+func (x *Explanation) GetMerges() []*Merge {
+	if x != nil {
+		return x.Merges
+	}
+	return nil
+}
+
+// Merge is one choice of NUMA nodes.
+type Merge struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for the whole pod.
+	Container string `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	// admission, readmission, later or resize.
+	Occasion string   `protobuf:"bytes,2,opt,name=occasion,proto3" json:"occasion,omitempty"`
+	Policy   string   `protobuf:"bytes,3,opt,name=policy,proto3" json:"policy,omitempty"`
+	Offers   []*Offer `protobuf:"bytes,4,rep,name=offers,proto3" json:"offers,omitempty"`
+	// Where the claimed devices that took part are.
+	DeviceNodes []uint32 `protobuf:"varint,5,rep,packed,name=device_nodes,json=deviceNodes,proto3" json:"device_nodes,omitempty"`
+	Admitted    bool     `protobuf:"varint,6,opt,name=admitted,proto3" json:"admitted,omitempty"`
+	// Absent unless admitted.
+	Result        *Hint  `protobuf:"bytes,7,opt,name=result,proto3" json:"result,omitempty"`
+	Summary       string `protobuf:"bytes,8,opt,name=summary,proto3" json:"summary,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Merge) Reset() {
+	*x = Merge{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Merge) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Merge) ProtoMessage() {}
+
+func (x *Merge) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Merge.ProtoReflect.Descriptor instead.
+func (*Merge) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *Merge) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *Merge) GetOccasion() string {
+	if x != nil {
+		return x.Occasion
+	}
+	return ""
+}
+
+func (x *Merge) GetPolicy() string {
+	if x != nil {
+		return x.Policy
+	}
+	return ""
+}
+
+func (x *Merge) GetOffers() []*Offer {
+	if x != nil {
+		return x.Offers
+	}
+	return nil
+}
+
+func (x *Merge) GetDeviceNodes() []uint32 {
+	if x != nil {
+		return x.DeviceNodes
+	}
+	return nil
+}
+
+func (x *Merge) GetAdmitted() bool {
+	if x != nil {
+		return x.Admitted
+	}
+	return false
+}
+
+func (x *Merge) GetResult() *Hint {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *Merge) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+// Offer is where one provider could serve one resource.
+type Offer struct {
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Provider string                 `protobuf:"bytes,1,opt,name=provider,proto3" json:"provider,omitempty"`
+	Resource string                 `protobuf:"bytes,2,opt,name=resource,proto3" json:"resource,omitempty"`
+	// The best ones first. Empty if the request fits nowhere.
+	Hints         []*Hint `protobuf:"bytes,3,rep,name=hints,proto3" json:"hints,omitempty"`
+	OmittedHints  uint32  `protobuf:"varint,4,opt,name=omitted_hints,json=omittedHints,proto3" json:"omitted_hints,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Offer) Reset() {
+	*x = Offer{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Offer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Offer) ProtoMessage() {}
+
+func (x *Offer) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Offer.ProtoReflect.Descriptor instead.
+func (*Offer) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Offer) GetProvider() string {
+	if x != nil {
+		return x.Provider
+	}
+	return ""
+}
+
+func (x *Offer) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *Offer) GetHints() []*Hint {
+	if x != nil {
+		return x.Hints
+	}
+	return nil
+}
+
+func (x *Offer) GetOmittedHints() uint32 {
+	if x != nil {
+		return x.OmittedHints
+	}
+	return 0
+}
+
+type Hint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty for any.
+	NumaNodes     []uint32 `protobuf:"varint,1,rep,packed,name=numa_nodes,json=numaNodes,proto3" json:"numa_nodes,omitempty"`
+	Preferred     bool     `protobuf:"varint,2,opt,name=preferred,proto3" json:"preferred,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Hint) Reset() {
+	*x = Hint{}
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Hint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Hint) ProtoMessage() {}
+
+func (x *Hint) ProtoReflect() protoreflect.Message {
+	mi := &file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Hint.ProtoReflect.Descriptor instead.
+func (*Hint) Descriptor() ([]byte, []int) {
+	return file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Hint) GetNumaNodes() []uint32 {
+	if x != nil {
+		return x.NumaNodes
+	}
+	return nil
+}
+
+func (x *Hint) GetPreferred() bool {
+	if x != nil {
+		return x.Preferred
+	}
+	return false
 }
 
 var File_resourceplugin_podresources_v1alpha1_api_proto protoreflect.FileDescriptor
@@ -1459,7 +1955,7 @@ const file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc = "" +
 	"\x17with_topology_alignment\x18\x02 \x01(\bR\x15withTopologyAlignment\x12%\n" +
 	"\x0eneed_reconcile\x18\x03 \x01(\bR\rneedReconcile\x12%\n" +
 	"\x0eall_containers\x18\x04 \x01(\bR\rallContainers\x12%\n" +
-	"\x0epushes_updates\x18\x05 \x01(\bR\rpushesUpdates\"\xc4\x01\n" +
+	"\x0epushes_updates\x18\x05 \x01(\bR\rpushesUpdates\"\xa2\x02\n" +
 	"\tPodStatus\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
@@ -1467,7 +1963,15 @@ const file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc = "" +
 	"\n" +
 	"containers\x18\x04 \x03(\v25.resourceplugin.podresources.v1alpha1.ContainerStatusR\n" +
 	"containers\x12\x1c\n" +
-	"\treleasing\x18\x05 \x03(\tR\treleasing\"\xa6\x01\n" +
+	"\treleasing\x18\x05 \x03(\tR\treleasing\x12\\\n" +
+	"\x0fclaimed_devices\x18\x06 \x03(\v23.resourceplugin.podresources.v1alpha1.ClaimedDeviceR\x0eclaimedDevices\"b\n" +
+	"\rClaimedDevice\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1e\n" +
+	"\n" +
+	"containers\x18\x02 \x03(\tR\n" +
+	"containers\x12\x1d\n" +
+	"\n" +
+	"numa_nodes\x18\x03 \x03(\rR\tnumaNodes\"\xa6\x01\n" +
 	"\x0fContainerStatus\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12X\n" +
 	"\vallocations\x18\x02 \x03(\v26.resourceplugin.podresources.v1alpha1.AllocationStatusR\vallocations\x12%\n" +
@@ -1485,16 +1989,48 @@ const file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"+\n" +
 	"\rRetireRequest\x12\x1a\n" +
 	"\bresource\x18\x01 \x01(\tR\bresource\"\x10\n" +
-	"\x0eRetireResponse*%\n" +
+	"\x0eRetireResponse\"B\n" +
+	"\x0eExplainRequest\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"X\n" +
+	"\x0fExplainResponse\x12E\n" +
+	"\x04pods\x18\x01 \x03(\v21.resourceplugin.podresources.v1alpha1.ExplanationR\x04pods\"\xad\x02\n" +
+	"\vExplanation\x12A\n" +
+	"\x03pod\x18\x01 \x01(\v2/.resourceplugin.podresources.v1alpha1.PodStatusR\x03pod\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x18\n" +
+	"\asummary\x18\x04 \x01(\tR\asummary\x12'\n" +
+	"\x0ftopology_policy\x18\x05 \x01(\tR\x0etopologyPolicy\x12%\n" +
+	"\x0etopology_scope\x18\x06 \x01(\tR\rtopologyScope\x12C\n" +
+	"\x06merges\x18\a \x03(\v2+.resourceplugin.podresources.v1alpha1.MergeR\x06merges\"\xbb\x02\n" +
+	"\x05Merge\x12\x1c\n" +
+	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x1a\n" +
+	"\boccasion\x18\x02 \x01(\tR\boccasion\x12\x16\n" +
+	"\x06policy\x18\x03 \x01(\tR\x06policy\x12C\n" +
+	"\x06offers\x18\x04 \x03(\v2+.resourceplugin.podresources.v1alpha1.OfferR\x06offers\x12!\n" +
+	"\fdevice_nodes\x18\x05 \x03(\rR\vdeviceNodes\x12\x1a\n" +
+	"\badmitted\x18\x06 \x01(\bR\badmitted\x12B\n" +
+	"\x06result\x18\a \x01(\v2*.resourceplugin.podresources.v1alpha1.HintR\x06result\x12\x18\n" +
+	"\asummary\x18\b \x01(\tR\asummary\"\xa6\x01\n" +
+	"\x05Offer\x12\x1a\n" +
+	"\bprovider\x18\x01 \x01(\tR\bprovider\x12\x1a\n" +
+	"\bresource\x18\x02 \x01(\tR\bresource\x12@\n" +
+	"\x05hints\x18\x03 \x03(\v2*.resourceplugin.podresources.v1alpha1.HintR\x05hints\x12#\n" +
+	"\romitted_hints\x18\x04 \x01(\rR\fomittedHints\"C\n" +
+	"\x04Hint\x12\x1d\n" +
+	"\n" +
+	"numa_nodes\x18\x01 \x03(\rR\tnumaNodes\x12\x1c\n" +
+	"\tpreferred\x18\x02 \x01(\bR\tpreferred*%\n" +
 	"\rTopologyLevel\x12\b\n" +
 	"\x04NUMA\x10\x00\x12\n" +
 	"\n" +
 	"\x06SOCKET\x10\x012z\n" +
 	"\aWatcher\x12o\n" +
-	"\x05Watch\x122.resourceplugin.podresources.v1alpha1.WatchRequest\x1a0.resourceplugin.podresources.v1alpha1.WatchEvent0\x012\xfc\x01\n" +
+	"\x05Watch\x122.resourceplugin.podresources.v1alpha1.WatchRequest\x1a0.resourceplugin.podresources.v1alpha1.WatchEvent0\x012\xf4\x02\n" +
 	"\aManager\x12|\n" +
 	"\tGetStatus\x126.resourceplugin.podresources.v1alpha1.GetStatusRequest\x1a7.resourceplugin.podresources.v1alpha1.GetStatusResponse\x12s\n" +
-	"\x06Retire\x123.resourceplugin.podresources.v1alpha1.RetireRequest\x1a4.resourceplugin.podresources.v1alpha1.RetireResponseB_Z]github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1b\x06proto3"
+	"\x06Retire\x123.resourceplugin.podresources.v1alpha1.RetireRequest\x1a4.resourceplugin.podresources.v1alpha1.RetireResponse\x12v\n" +
+	"\aExplain\x124.resourceplugin.podresources.v1alpha1.ExplainRequest\x1a5.resourceplugin.podresources.v1alpha1.ExplainResponseB_Z]github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1b\x06proto3"
 
 var (
 	file_resourceplugin_podresources_v1alpha1_api_proto_rawDescOnce sync.Once
@@ -1509,7 +2045,7 @@ func file_resourceplugin_podresources_v1alpha1_api_proto_rawDescGZIP() []byte {
 }
 
 var file_resourceplugin_podresources_v1alpha1_api_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_resourceplugin_podresources_v1alpha1_api_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_resourceplugin_podresources_v1alpha1_api_proto_goTypes = []any{
 	(TopologyLevel)(0),                       // 0: resourceplugin.podresources.v1alpha1.TopologyLevel
 	(*PodExtension)(nil),                     // 1: resourceplugin.podresources.v1alpha1.PodExtension
@@ -1528,18 +2064,25 @@ var file_resourceplugin_podresources_v1alpha1_api_proto_goTypes = []any{
 	(*EndpointStatus)(nil),                   // 14: resourceplugin.podresources.v1alpha1.EndpointStatus
 	(*PluginOptions)(nil),                    // 15: resourceplugin.podresources.v1alpha1.PluginOptions
 	(*PodStatus)(nil),                        // 16: resourceplugin.podresources.v1alpha1.PodStatus
-	(*ContainerStatus)(nil),                  // 17: resourceplugin.podresources.v1alpha1.ContainerStatus
-	(*AllocationStatus)(nil),                 // 18: resourceplugin.podresources.v1alpha1.AllocationStatus
-	(*RetireRequest)(nil),                    // 19: resourceplugin.podresources.v1alpha1.RetireRequest
-	(*RetireResponse)(nil),                   // 20: resourceplugin.podresources.v1alpha1.RetireResponse
-	nil,                                      // 21: resourceplugin.podresources.v1alpha1.PodExtension.LabelsEntry
-	nil,                                      // 22: resourceplugin.podresources.v1alpha1.PodExtension.AnnotationsEntry
-	nil,                                      // 23: resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
-	nil,                                      // 24: resourceplugin.podresources.v1alpha1.AllocationStatus.CgroupEntry
+	(*ClaimedDevice)(nil),                    // 17: resourceplugin.podresources.v1alpha1.ClaimedDevice
+	(*ContainerStatus)(nil),                  // 18: resourceplugin.podresources.v1alpha1.ContainerStatus
+	(*AllocationStatus)(nil),                 // 19: resourceplugin.podresources.v1alpha1.AllocationStatus
+	(*RetireRequest)(nil),                    // 20: resourceplugin.podresources.v1alpha1.RetireRequest
+	(*RetireResponse)(nil),                   // 21: resourceplugin.podresources.v1alpha1.RetireResponse
+	(*ExplainRequest)(nil),                   // 22: resourceplugin.podresources.v1alpha1.ExplainRequest
+	(*ExplainResponse)(nil),                  // 23: resourceplugin.podresources.v1alpha1.ExplainResponse
+	(*Explanation)(nil),                      // 24: resourceplugin.podresources.v1alpha1.Explanation
+	(*Merge)(nil),                            // 25: resourceplugin.podresources.v1alpha1.Merge
+	(*Offer)(nil),                            // 26: resourceplugin.podresources.v1alpha1.Offer
+	(*Hint)(nil),                             // 27: resourceplugin.podresources.v1alpha1.Hint
+	nil,                                      // 28: resourceplugin.podresources.v1alpha1.PodExtension.LabelsEntry
+	nil,                                      // 29: resourceplugin.podresources.v1alpha1.PodExtension.AnnotationsEntry
+	nil,                                      // 30: resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
+	nil,                                      // 31: resourceplugin.podresources.v1alpha1.AllocationStatus.CgroupEntry
 }
 var file_resourceplugin_podresources_v1alpha1_api_proto_depIdxs = []int32{
-	21, // 0: resourceplugin.podresources.v1alpha1.PodExtension.labels:type_name -> resourceplugin.podresources.v1alpha1.PodExtension.LabelsEntry
-	22, // 1: resourceplugin.podresources.v1alpha1.PodExtension.annotations:type_name -> resourceplugin.podresources.v1alpha1.PodExtension.AnnotationsEntry
+	28, // 0: resourceplugin.podresources.v1alpha1.PodExtension.labels:type_name -> resourceplugin.podresources.v1alpha1.PodExtension.LabelsEntry
+	29, // 1: resourceplugin.podresources.v1alpha1.PodExtension.annotations:type_name -> resourceplugin.podresources.v1alpha1.PodExtension.AnnotationsEntry
 	4,  // 2: resourceplugin.podresources.v1alpha1.ContainerExtension.resources:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareResource
 	5,  // 3: resourceplugin.podresources.v1alpha1.AllocatableExtension.resources:type_name -> resourceplugin.podresources.v1alpha1.AllocatableTopologyAwareResource
 	6,  // 4: resourceplugin.podresources.v1alpha1.TopologyAwareResource.topology_aware_quantity_list:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareQuantity
@@ -1547,7 +2090,7 @@ var file_resourceplugin_podresources_v1alpha1_api_proto_depIdxs = []int32{
 	6,  // 6: resourceplugin.podresources.v1alpha1.AllocatableTopologyAwareResource.topology_aware_allocatable_quantity_list:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareQuantity
 	6,  // 7: resourceplugin.podresources.v1alpha1.AllocatableTopologyAwareResource.topology_aware_capacity_quantity_list:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareQuantity
 	0,  // 8: resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.topology_level:type_name -> resourceplugin.podresources.v1alpha1.TopologyLevel
-	23, // 9: resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.annotations:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
+	30, // 9: resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.annotations:type_name -> resourceplugin.podresources.v1alpha1.TopologyAwareQuantity.AnnotationsEntry
 	9,  // 10: resourceplugin.podresources.v1alpha1.WatchEvent.changed:type_name -> resourceplugin.podresources.v1alpha1.PodAllocations
 	3,  // 11: resourceplugin.podresources.v1alpha1.WatchEvent.allocatable:type_name -> resourceplugin.podresources.v1alpha1.AllocatableExtension
 	10, // 12: resourceplugin.podresources.v1alpha1.PodAllocations.containers:type_name -> resourceplugin.podresources.v1alpha1.ContainerAllocations
@@ -1556,20 +2099,29 @@ var file_resourceplugin_podresources_v1alpha1_api_proto_depIdxs = []int32{
 	16, // 15: resourceplugin.podresources.v1alpha1.GetStatusResponse.pods:type_name -> resourceplugin.podresources.v1alpha1.PodStatus
 	14, // 16: resourceplugin.podresources.v1alpha1.ResourceStatus.endpoints:type_name -> resourceplugin.podresources.v1alpha1.EndpointStatus
 	15, // 17: resourceplugin.podresources.v1alpha1.ResourceStatus.options:type_name -> resourceplugin.podresources.v1alpha1.PluginOptions
-	17, // 18: resourceplugin.podresources.v1alpha1.PodStatus.containers:type_name -> resourceplugin.podresources.v1alpha1.ContainerStatus
-	18, // 19: resourceplugin.podresources.v1alpha1.ContainerStatus.allocations:type_name -> resourceplugin.podresources.v1alpha1.AllocationStatus
-	24, // 20: resourceplugin.podresources.v1alpha1.AllocationStatus.cgroup:type_name -> resourceplugin.podresources.v1alpha1.AllocationStatus.CgroupEntry
-	7,  // 21: resourceplugin.podresources.v1alpha1.Watcher.Watch:input_type -> resourceplugin.podresources.v1alpha1.WatchRequest
-	11, // 22: resourceplugin.podresources.v1alpha1.Manager.GetStatus:input_type -> resourceplugin.podresources.v1alpha1.GetStatusRequest
-	19, // 23: resourceplugin.podresources.v1alpha1.Manager.Retire:input_type -> resourceplugin.podresources.v1alpha1.RetireRequest
-	8,  // 24: resourceplugin.podresources.v1alpha1.Watcher.Watch:output_type -> resourceplugin.podresources.v1alpha1.WatchEvent
-	12, // 25: resourceplugin.podresources.v1alpha1.Manager.GetStatus:output_type -> resourceplugin.podresources.v1alpha1.GetStatusResponse
-	20, // 26: resourceplugin.podresources.v1alpha1.Manager.Retire:output_type -> resourceplugin.podresources.v1alpha1.RetireResponse
-	24, // [24:27] is the sub-list for method output_type
-	21, // [21:24] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	18, // 18: resourceplugin.podresources.v1alpha1.PodStatus.containers:type_name -> resourceplugin.podresources.v1alpha1.ContainerStatus
+	17, // 19: resourceplugin.podresources.v1alpha1.PodStatus.claimed_devices:type_name -> resourceplugin.podresources.v1alpha1.ClaimedDevice
+	19, // 20: resourceplugin.podresources.v1alpha1.ContainerStatus.allocations:type_name -> resourceplugin.podresources.v1alpha1.AllocationStatus
+	31, // 21: resourceplugin.podresources.v1alpha1.AllocationStatus.cgroup:type_name -> resourceplugin.podresources.v1alpha1.AllocationStatus.CgroupEntry
+	24, // 22: resourceplugin.podresources.v1alpha1.ExplainResponse.pods:type_name -> resourceplugin.podresources.v1alpha1.Explanation
+	16, // 23: resourceplugin.podresources.v1alpha1.Explanation.pod:type_name -> resourceplugin.podresources.v1alpha1.PodStatus
+	25, // 24: resourceplugin.podresources.v1alpha1.Explanation.merges:type_name -> resourceplugin.podresources.v1alpha1.Merge
+	26, // 25: resourceplugin.podresources.v1alpha1.Merge.offers:type_name -> resourceplugin.podresources.v1alpha1.Offer
+	27, // 26: resourceplugin.podresources.v1alpha1.Merge.result:type_name -> resourceplugin.podresources.v1alpha1.Hint
+	27, // 27: resourceplugin.podresources.v1alpha1.Offer.hints:type_name -> resourceplugin.podresources.v1alpha1.Hint
+	7,  // 28: resourceplugin.podresources.v1alpha1.Watcher.Watch:input_type -> resourceplugin.podresources.v1alpha1.WatchRequest
+	11, // 29: resourceplugin.podresources.v1alpha1.Manager.GetStatus:input_type -> resourceplugin.podresources.v1alpha1.GetStatusRequest
+	20, // 30: resourceplugin.podresources.v1alpha1.Manager.Retire:input_type -> resourceplugin.podresources.v1alpha1.RetireRequest
+	22, // 31: resourceplugin.podresources.v1alpha1.Manager.Explain:input_type -> resourceplugin.podresources.v1alpha1.ExplainRequest
+	8,  // 32: resourceplugin.podresources.v1alpha1.Watcher.Watch:output_type -> resourceplugin.podresources.v1alpha1.WatchEvent
+	12, // 33: resourceplugin.podresources.v1alpha1.Manager.GetStatus:output_type -> resourceplugin.podresources.v1alpha1.GetStatusResponse
+	21, // 34: resourceplugin.podresources.v1alpha1.Manager.Retire:output_type -> resourceplugin.podresources.v1alpha1.RetireResponse
+	23, // 35: resourceplugin.podresources.v1alpha1.Manager.Explain:output_type -> resourceplugin.podresources.v1alpha1.ExplainResponse
+	32, // [32:36] is the sub-list for method output_type
+	28, // [28:32] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_resourceplugin_podresources_v1alpha1_api_proto_init() }
@@ -1583,7 +2135,7 @@ func file_resourceplugin_podresources_v1alpha1_api_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc), len(file_resourceplugin_podresources_v1alpha1_api_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   24,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   2,
 		},

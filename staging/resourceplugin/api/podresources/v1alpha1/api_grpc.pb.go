@@ -136,6 +136,7 @@ var Watcher_ServiceDesc = grpc.ServiceDesc{
 const (
 	Manager_GetStatus_FullMethodName = "/resourceplugin.podresources.v1alpha1.Manager/GetStatus"
 	Manager_Retire_FullMethodName    = "/resourceplugin.podresources.v1alpha1.Manager/Retire"
+	Manager_Explain_FullMethodName   = "/resourceplugin.podresources.v1alpha1.Manager/Explain"
 )
 
 // ManagerClient is the client API for Manager service.
@@ -152,6 +153,8 @@ type ManagerClient interface {
 	// FAILED_PRECONDITION while a plugin is connected or the kubelet's failure
 	// policies list the resource.
 	Retire(ctx context.Context, in *RetireRequest, opts ...grpc.CallOption) (*RetireResponse, error)
+	// Explain says how the pods of one name were placed, or why they were not.
+	Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error)
 }
 
 type managerClient struct {
@@ -182,6 +185,16 @@ func (c *managerClient) Retire(ctx context.Context, in *RetireRequest, opts ...g
 	return out, nil
 }
 
+func (c *managerClient) Explain(ctx context.Context, in *ExplainRequest, opts ...grpc.CallOption) (*ExplainResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ExplainResponse)
+	err := c.cc.Invoke(ctx, Manager_Explain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // ManagerServer is the server API for Manager service.
 // All implementations must embed UnimplementedManagerServer
 // for forward compatibility.
@@ -196,6 +209,8 @@ type ManagerServer interface {
 	// FAILED_PRECONDITION while a plugin is connected or the kubelet's failure
 	// policies list the resource.
 	Retire(context.Context, *RetireRequest) (*RetireResponse, error)
+	// Explain says how the pods of one name were placed, or why they were not.
+	Explain(context.Context, *ExplainRequest) (*ExplainResponse, error)
 	mustEmbedUnimplementedManagerServer()
 }
 
@@ -211,6 +226,9 @@ func (UnimplementedManagerServer) GetStatus(context.Context, *GetStatusRequest) 
 }
 func (UnimplementedManagerServer) Retire(context.Context, *RetireRequest) (*RetireResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method Retire not implemented")
+}
+func (UnimplementedManagerServer) Explain(context.Context, *ExplainRequest) (*ExplainResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method Explain not implemented")
 }
 func (UnimplementedManagerServer) mustEmbedUnimplementedManagerServer() {}
 func (UnimplementedManagerServer) testEmbeddedByValue()                 {}
@@ -269,6 +287,24 @@ func _Manager_Retire_Handler(srv interface{}, ctx context.Context, dec func(inte
 	return interceptor(ctx, in, info, handler)
 }
 
+func _Manager_Explain_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ExplainRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ManagerServer).Explain(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: Manager_Explain_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ManagerServer).Explain(ctx, req.(*ExplainRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // Manager_ServiceDesc is the grpc.ServiceDesc for Manager service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -283,6 +319,10 @@ var Manager_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Retire",
 			Handler:    _Manager_Retire_Handler,
+		},
+		{
+			MethodName: "Explain",
+			Handler:    _Manager_Explain_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},

@@ -30,6 +30,7 @@ func resourcePluginSettings(c *kubeletconfig.KubeletConfiguration) cm.ResourcePl
 		NumericAligned:  c.NumericTopologyAlignResources,
 		FailurePolicies: c.QoSResourceManagerFailurePolicies,
 		NonResizable:    c.QoSResourceManagerNonResizableResources,
+		DRAAttributes:   c.QoSResourceManagerDRALocalityAttributes,
 	}
 }
 

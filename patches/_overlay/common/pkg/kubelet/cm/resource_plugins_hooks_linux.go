@@ -45,11 +45,16 @@ type resourcePluginAdmitHandler struct {
 }
 
 // admit runs the topology manager's admission of a new pod inside the resource manager's.
-func (cm *pluginContainerManager) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes, topology func(*lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+func (h resourcePluginAdmitHandler) admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes,
+	call func(lifecycle.PodAdmitHandler, *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult) lifecycle.PodAdmitResult {
+	cm := h.cm
 	topologyAdmit := func() lifecycle.PodAdmitResult {
 		own := *attrs
 		own.Pod = cm.manager.WithoutAssociatedDevices(attrs.Pod)
-		return topology(&own)
+		if !cm.manager.Aligns(attrs.Pod.UID) {
+			return call(cm.unaligned, &own)
+		}
+		return call(h.topology, &own)
 	}
 	// Plugins hear of a resize only after every other handler has accepted it.
 	if cm.isResize(attrs) {

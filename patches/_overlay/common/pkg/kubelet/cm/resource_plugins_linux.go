@@ -56,6 +56,8 @@ type pluginContainerManager struct {
 	manager      *resourcemanager.Manager
 	podsCgroup   *podsCgroup
 	retryResizes func(context.Context)
+	// unaligned, under the topology policy none, admits the pods that ask for no other.
+	unaligned lifecycle.PodAdmitHandler
 }
 
 var _ ResourcePluginHost = &pluginContainerManager{}
@@ -69,6 +71,9 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	if numeric, ok := policy.(*topologymanager.NumericPolicy); ok {
 		numeric.Aligned = cm.ResourcePlugins.WithDefaults().NumericAligned
 	}
+	policies := topologymanager.NewPolicies(logger, policy, cm.TopologyManagerPolicyOptions, func(options topologymanager.PolicyOptions) (*topologymanager.NUMAInfo, error) {
+		return topologymanager.NewNUMAInfo(machine.Topology, options)
+	})
 	pods := &podsCgroup{cm: cm, logger: logger}
 	managerConfig := resourcemanager.Config{
 		Settings:           cm.ResourcePlugins,
@@ -84,10 +89,14 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
 		TopologyScope:      cm.TopologyManagerScope,
-		Merge: func(hints map[string][]numa.Hint) (numa.Hint, bool) {
-			affinity, admit := policy.Merge(logger, []map[string][]topologymanager.TopologyHint{topologyHints(hints)})
-			return affinity.Plain(), admit
+		Merge:              mergeUnder(logger, policy),
+		MergeUnder: func(name string) (plainMerge, error) {
+			other, err := policies.Get(name)
+			return mergeUnder(logger, other), err
 		},
+	}
+	if cm.kubeClient != nil {
+		managerConfig.DRA, managerConfig.Sys = cm.kubeClient.ResourceV1(), os.DirFS("/sys")
 	}
 	for _, node := range machine.Topology {
 		if node.Id >= numa.MaxNodes {
@@ -117,6 +126,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	decorated := &pluginContainerManager{containerManagerImpl: cm, logger: logger, manager: manager, podsCgroup: pods, retryResizes: func(context.Context) {}}
 	// As the last provider, it learns an affinity only once the others have allocated.
 	decorated.addHintProvider()
+	decorated.steer(policies)
 	return decorated, nil
 }
 
@@ -147,6 +157,7 @@ func (cm *pluginContainerManager) Start(ctx context.Context, node *v1.Node, acti
 		RetryResizes:    cm.retryResizes,
 		SyncPodQuota:    cm.syncPodQuota,
 		PodCgroupDir:    cm.podCgroupDir,
+		Unplace:         cm.unplace,
 		DeviceResources: cm.deviceResources,
 	})
 	return nil

@@ -62,8 +62,8 @@ func (cm *pluginContainerManager) InternalContainerLifecycle(logger klog.Logger)
 }
 
 func (h resourcePluginAdmitHandler) Admit(ctx context.Context, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return h.cm.admit(ctx, attrs, func(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-		return h.topology.Admit(ctx, attrs)
+	return h.admit(ctx, attrs, func(handler lifecycle.PodAdmitHandler, attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
+		return handler.Admit(ctx, attrs)
 	})
 }
 

@@ -62,7 +62,7 @@ func (cm *pluginContainerManager) InternalContainerLifecycle() InternalContainer
 }
 
 func (h resourcePluginAdmitHandler) Admit(attrs *lifecycle.PodAdmitAttributes) lifecycle.PodAdmitResult {
-	return h.cm.admit(klog.NewContext(context.TODO(), h.cm.logger), attrs, h.topology.Admit)
+	return h.admit(klog.NewContext(context.TODO(), h.cm.logger), attrs, lifecycle.PodAdmitHandler.Admit)
 }
 
 func (p resourcePluginHintProvider) GetTopologyHints(pod *v1.Pod, container *v1.Container) map[string][]topologymanager.TopologyHint {

@@ -6,7 +6,6 @@
 package align
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,12 +17,20 @@ import (
 
 // The topology manager's names that the manager has to tell apart.
 const (
-	PolicyNone    = "none"
-	PolicyNumeric = "numeric"
-	ScopePod      = "pod"
+	PolicyNone       = "none"
+	PolicyNumeric    = "numeric"
+	PolicySingleNode = "single-numa-node"
+	ScopePod         = "pod"
 
 	policyBestEffort = "best-effort"
+	policyRestricted = "restricted"
 )
+
+// PluginsProvider is the name of the manager among the topology manager's providers.
+const PluginsProvider = "resource plugin"
+
+// Merge merges hints, by resource, under one policy.
+type Merge = func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
 
 // savedAffinityName stands for a container's saved affinity in a merge. No resource can have it.
 const savedAffinityName = "(affinity)"
@@ -36,7 +43,9 @@ type Topology struct {
 	NumericAligned []string
 	// Scored means that Merge reads the hints' scores.
 	Scored bool
-	Merge  func(hints map[string][]numa.Hint) (affinity numa.Hint, admit bool)
+	Merge  Merge
+	// Under returns the Merge of a policy that a pod asks for. It may be nil.
+	Under func(policy string) (Merge, error)
 }
 
 // Verdict is the topology manager's.
@@ -54,6 +63,7 @@ type Round struct {
 	// Verdict is set if the topology manager has merged them.
 	Verdict *Verdict
 	Saved   numa.Hint
+	Near    Near
 	// Started means that the pod has run, and Regrant that it asks for no more than it had.
 	Started, Regrant bool
 }
@@ -62,7 +72,9 @@ type Round struct {
 type Alignment struct {
 	// Affinity has a zero mask if any nodes will do.
 	Affinity numa.Hint
-	hints    map[string]numa.Hint
+	// Swayed is as in Choice.
+	Swayed bool
+	hints  map[string]numa.Hint
 }
 
 // HintFor returns what a plugin is told in Allocate: no nodes, if it had no preference.
@@ -78,18 +90,42 @@ func (t Topology) Align(r Round) (Alignment, error) {
 	if len(r.Hints) == 0 {
 		return Alignment{Affinity: numa.Hint{Preferred: true}}, nil
 	}
-	if affinity, admit := t.merge(r); admit {
-		if hints, ok := t.hintsWithin(affinity, r.Hints); ok {
-			return Alignment{t.Narrow(affinity), hints}, nil
+	if choice := t.choose(r); choice.Admit {
+		if hints, ok := t.hintsWithin(choice.Affinity, r.Hints); ok {
+			return Alignment{t.Narrow(choice.Affinity), choice.Swayed, hints}, nil
 		}
 	}
 	return Alignment{}, t.errUnaligned(r)
 }
 
+// Offers returns the round's hints, with the saved affinity among them.
+func (r Round) Offers() (offers []numa.Offer) {
+	for _, resource := range slices.Sorted(maps.Keys(r.Hints)) {
+		offers = append(offers, numa.Offer{Provider: PluginsProvider, Resource: resource, Hints: r.Hints[resource]})
+	}
+	if r.Saved.Mask != 0 {
+		offers = append(offers, numa.Offer{Provider: "earlier placement", Hints: []numa.Hint{r.Saved}})
+	}
+	return offers
+}
+
+func (t Topology) choose(r Round) Choice {
+	if r.Verdict != nil {
+		return Choice{Verdict: *r.Verdict}
+	}
+	// What a container already has is not moved for its devices.
+	if r.Saved.Mask != 0 || r.Regrant {
+		r.Near = Near{}
+	}
+	return r.Near.Choose(r.Offers(), func(keep func(numa.Mask) bool) (numa.Hint, bool) {
+		thin := r
+		thin.Hints = thinned(r.Hints, keep)
+		return t.merge(thin)
+	})
+}
+
 func (t Topology) merge(r Round) (affinity numa.Hint, admit bool) {
 	switch {
-	case r.Verdict != nil:
-		return r.Verdict.Affinity, r.Verdict.Admit
 	case t.Policy == PolicyNumeric:
 		choice, ok := numa.NumericWithin(r.Saved.Mask, r.Hints, t.NumericAligned)
 		return choice.Aligned, ok
@@ -110,7 +146,7 @@ func (t Topology) merge(r Round) (affinity numa.Hint, admit bool) {
 
 func allFitWithin(hints map[string][]numa.Hint, nodes numa.Mask) bool {
 	for _, list := range hints {
-		if !slices.ContainsFunc(list, func(hint numa.Hint) bool { return nodes.Contains(hint.Mask) }) {
+		if !fitsWithin(list, nodes) {
 			return false
 		}
 	}
@@ -152,6 +188,9 @@ func (t Topology) errUnaligned(r Round) error {
 	if r.Saved.Mask != 0 {
 		offers = append(offers, fmt.Sprintf("it is already bound to NUMA nodes {%s}", r.Saved.Mask))
 	}
+	if r.Near.Nodes != 0 && r.Near.binding() {
+		offers = append(offers, fmt.Sprintf("its claimed devices are on NUMA nodes {%s}", r.Near.Nodes))
+	}
 	subject := "the pod"
 	if r.Container != "" {
 		subject = fmt.Sprintf("container %q", r.Container)
@@ -160,13 +199,18 @@ func (t Topology) errUnaligned(r Round) error {
 }
 
 func describeHints(resource string, hints []numa.Hint) string {
-	const shown = 8
 	if len(hints) == 0 {
 		return fmt.Sprintf("resource plugin %q has room on no NUMA node", resource)
 	}
+	return fmt.Sprintf("resource plugin %q offers NUMA nodes %s", resource, ListHints(hints))
+}
+
+// ListHints writes the first few hints for a message.
+func ListHints(hints []numa.Hint) string {
+	const shown = 8
 	var offered []string
 	for _, hint := range hints[:min(len(hints), shown)] {
-		text := fmt.Sprintf("{%s}", cmp.Or(hint.Mask.String(), "any"))
+		text := fmt.Sprintf("{%s}", hint.Mask.OrAny())
 		if !hint.Preferred {
 			text += " (not preferred)"
 		}
@@ -175,5 +219,5 @@ func describeHints(resource string, hints []numa.Hint) string {
 	if len(hints) > shown {
 		offered = append(offered, fmt.Sprintf("%d more", len(hints)-shown))
 	}
-	return fmt.Sprintf("resource plugin %q offers NUMA nodes %s", resource, strings.Join(offered, ", "))
+	return strings.Join(offered, ", ")
 }

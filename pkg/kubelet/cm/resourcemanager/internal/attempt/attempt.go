@@ -11,6 +11,7 @@ import (
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/explain"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
@@ -24,6 +25,8 @@ type Attempt struct {
 	*Runner
 	plan Plan
 	pod  *record.Pod
+	// topology is under the pod's own policy.
+	topology align.Topology
 	// spec is the pod as it will be.
 	spec      *v1.Pod
 	parties   map[*store.Plugin]*party
@@ -202,7 +205,7 @@ func (a *Attempt) askHints(pl *store.Plugin, s step) (hints []numa.Hint, ok bool
 }
 
 func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, bool) {
-	round := align.Round{Container: s.container.Name, Hints: hints}
+	round := align.Round{Container: s.container.Name, Hints: hints, Near: a.topology.Near(&a.pod.Wishes, s.container.Name)}
 	if a.plan.Admission != nil {
 		round.Verdict = a.plan.Admission.consult(s.container, hints)
 	}
@@ -222,11 +225,30 @@ func (a *Attempt) align(s step, hints map[string][]numa.Hint) (align.Alignment, 
 	chosen, err := a.topology.Align(round)
 	if len(hints) > 0 {
 		a.notifier.Aligned(a.pod, s.container.Name, hints, chosen.Affinity, err)
+		a.remember(round, chosen, err == nil)
 	}
 	if err != nil {
 		a.fail(&record.Failure{Cause: record.Unaligned, Resources: slices.Sorted(maps.Keys(hints)), Err: err}, !a.started() || s.container.Type == pluginapi.ContainerType_MAIN)
 	}
 	return chosen, err == nil
+}
+
+// remember keeps a merge that the topology manager has not made.
+func (a *Attempt) remember(round align.Round, chosen align.Alignment, admit bool) {
+	if round.Verdict != nil || a.over() {
+		return
+	}
+	if chosen.Swayed {
+		a.pod.Wishes.Sway()
+	}
+	merge := explain.Merge{
+		Container: round.Container, Occasion: explain.Later, Policy: a.topology.Policy, Offers: round.Offers(),
+		Near: round.Near, Verdict: align.Verdict{Affinity: chosen.Affinity, Admit: admit},
+	}
+	if a.resizing() {
+		merge.Occasion = explain.Resize
+	}
+	a.notifier.Merged(a.pod, merge)
 }
 
 func (a *Attempt) allocate(pl *store.Plugin, in step, need request.Need, chosen align.Alignment, hinted bool) {

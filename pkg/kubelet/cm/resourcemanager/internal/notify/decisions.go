@@ -3,6 +3,7 @@ package notify
 import (
 	"errors"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/explain"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/policy"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
@@ -11,6 +12,14 @@ import (
 // Aligned logs the plugins' hints for a container, or with no name for the whole pod, and what they merged to.
 func (n *Notifier) Aligned(p *record.Pod, container string, hints map[string][]numa.Hint, affinity numa.Hint, err error) {
 	n.Log(p).V(4).Info("Merged hints", "containerName", container, "hints", hints, "affinity", affinity, "admit", err == nil)
+}
+
+// Merged remembers a choice of NUMA nodes, and reports one that is away from the pod's devices.
+func (n *Notifier) Merged(p *record.Pod, merge explain.Merge) {
+	n.Decisions.Merged(p.UID, merge)
+	if entries := n.Decisions.Entries(p.UID); merge.Admit && !merge.Near.Beside(merge.Affinity.Mask) {
+		n.Pod(p, NotAligned, NotAligned, explain.Sentence(entries[len(entries)-1].String()))
+	}
 }
 
 // Granted logs a grant that is on disk.
@@ -35,6 +44,7 @@ func (n *Notifier) StartsWithout(p *record.Pod, resource, why string) {
 // Refused reports that a pod fails. During admission the kubelet records the event itself.
 func (n *Notifier) Refused(p *record.Pod, rejection *policy.Rejection, inAdmission bool) {
 	n.Log(p).Info("Refused a pod", "reason", rejection.Reason, "cause", rejection.Message)
+	n.Decisions.Refused(p, *rejection)
 	if inAdmission {
 		countWarning(rejection.Reason)
 	} else {

@@ -7,6 +7,7 @@ import (
 	eventrecord "k8s.io/client-go/tools/record"
 	"k8s.io/klog/v2"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/explain"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 )
 
@@ -19,6 +20,7 @@ const (
 	Contested    = "ResourceConflict"
 	Mismatch     = "ResourceReportMismatch"
 	Crowded      = "ExclusiveCPUsInUse"
+	NotAligned   = "TopologyPreferenceNotMet"
 
 	Registered    = "ResourcePluginRegistered"
 	Disconnected  = "ResourcePluginDisconnected"
@@ -38,6 +40,8 @@ type Notifier struct {
 	logger   klog.Logger
 	recorder eventrecord.EventRecorder
 	node     *v1.ObjectReference
+	// Decisions is for those who ask why a pod is where it is.
+	Decisions explain.Log
 	// last holds each pod's latest event, by topic.
 	last map[types.UID]map[string]string
 }
@@ -83,7 +87,10 @@ func (n *Notifier) warn(p *record.Pod, topic, reason, message string) bool {
 func (n *Notifier) Resolved(p *record.Pod, topic string) { delete(n.last[p.UID], topic) }
 
 // Forget drops what was recorded about a pod.
-func (n *Notifier) Forget(uid types.UID) { delete(n.last, uid) }
+func (n *Notifier) Forget(uid types.UID) {
+	delete(n.last, uid)
+	n.Decisions.Ended(uid)
+}
 
 // Log returns a logger that names a pod.
 func (n *Notifier) Log(p *record.Pod) klog.Logger {

@@ -9,7 +9,7 @@ import (
 func initWarnings() {
 	for _, reason := range []string{
 		policy.ReasonRefused, policy.ReasonInvalidAnswer, policy.ReasonUnavailable, policy.ReasonUnaligned,
-		Ignored, Contested, Mismatch, Crowded, Rejected, Unsupported, NameConflict, StandingBy, SetAside, UnitCorrected,
+		Ignored, Contested, Mismatch, Crowded, NotAligned, Rejected, Unsupported, NameConflict, StandingBy, SetAside, UnitCorrected,
 	} {
 		metrics.Warnings.WithLabelValues(reason).Add(0)
 	}

@@ -2,9 +2,11 @@ package policy
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -99,10 +101,16 @@ func (f Facts) holdsBack(container string, need request.Need) bool {
 	return need.Container.Name == container
 }
 
+// ErrLocating holds back a pod whose place depends on its claimed devices.
+var ErrLocating = errors.New("the API server has yet to say where the pod's claimed devices are")
+
 // Obstacle says what keeps a container or the Sandbox from starting, or returns nil.
 func Obstacle(p *record.Pod, container string, facts func(p *record.Pod, resource string) Facts) error {
 	if container != Sandbox {
 		container = p.StandIn(container)
+	}
+	if p.Wishes.Locating && (len(p.Unmet()) > 0 || align.Binds(&p.Wishes)) {
+		return ErrLocating
 	}
 	var queued error
 	for _, need := range p.Unmet() {

@@ -158,7 +158,7 @@ func (q *Queue) upcoming(yield func(*record.Pod, []*store.Plugin) bool) {
 
 // plan returns a pod's next attempt, which has no plugins if the pod must wait or has failed.
 func (d *pass) plan(e *entry) attempt.Plan {
-	p, postponed := e.pod, false
+	p, postponed := e.pod, e.pod.Wishes.Locating
 	plan, wanted := attempt.Plan{Pod: p, Admission: d.admissions[p.UID]}, p.Unmet()
 	if r, q := e.resize, d.Queue; r != nil {
 		plan.Resized, plan.Accepted, wanted = r.spec, func() bool { return q.offerResize(r) }, r.needs

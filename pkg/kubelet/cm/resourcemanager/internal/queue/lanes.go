@@ -162,7 +162,7 @@ func (d *pass) placeOf(e *entry) *place {
 	at := &place{unansweredAt: e.unansweredAt, rank: rank(e), created: p.Spec().CreationTimestamp.Time}
 	var traits []string
 	// These have times of their own to keep.
-	alone := e.resize != nil
+	alone := e.resize != nil || p.Wishes.Locating
 	for _, need := range p.Unmet() {
 		f, h := d.store.Facts(p, need.Resource), p.Hold(need.Resource)
 		alone = alone || f.Impatient() || f.Down && f.FailsInOutage()

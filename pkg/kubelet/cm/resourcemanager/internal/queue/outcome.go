@@ -44,7 +44,8 @@ func (q *Queue) finish(plan attempt.Plan, r *resize, outcome attempt.Outcome) {
 func (q *Queue) conclude(plan attempt.Plan, e *entry, outcome attempt.Outcome) {
 	p := plan.Pod
 	if f := outcome.Fatal; f != nil && e != nil {
-		if rejection := policy.Judge(f, q.store.Circumstances(p, f, outcome.Began)); rejection != nil && q.fail(e, rejection) {
+		rejection := policy.Judge(f, q.store.Circumstances(p, f, outcome.Began))
+		if rejection != nil && !p.Wishes.Yield() && q.fail(e, rejection) {
 			return
 		}
 	}
@@ -72,6 +73,12 @@ func (q *Queue) fail(e *entry, why *policy.Rejection) bool {
 			return false
 		}
 	}
+	q.Refuse(p, why)
+	return true
+}
+
+// Refuse fails a pod that never ran, and releases what it holds.
+func (q *Queue) Refuse(p *record.Pod, why *policy.Rejection) {
 	q.rejections[p.UID] = rejection{why, q.mon.Tick()}
 	inAdmission := q.admissions[p.UID] != nil
 	q.notifier.Refused(p, why, inAdmission)
@@ -82,7 +89,6 @@ func (q *Queue) fail(e *entry, why *policy.Rejection) bool {
 		interrupt()
 	}
 	q.store.End(p)
-	return true
 }
 
 // Rejected returns why a pod has been failed, or nil.

@@ -154,6 +154,11 @@ func (q *Queue) Admit(budget context.Context, p *record.Pod, readmitted bool, to
 	return rejection
 }
 
+// HoldSyncLoop waits for something other than plugins, out of the same budget.
+func (q *Queue) HoldSyncLoop(budget context.Context, done func() bool) {
+	q.runner.HoldSyncLoop(budget, done)
+}
+
 // Admission returns that of a pod that is being admitted, or nil.
 func (q *Queue) Admission(uid types.UID) *attempt.Admission { return q.admissions[uid] }
 

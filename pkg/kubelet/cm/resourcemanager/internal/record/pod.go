@@ -55,6 +55,7 @@ type Pod struct {
 	FoundAt, UsedAt uint64
 	// Affinity is what later allocations must align with, by container.
 	Affinity map[string]numa.Hint
+	Wishes   Wishes
 	// Failures holds why the pod got nothing from a plugin, by resource.
 	Failures map[string]*Failure
 	// Retry spaces out the pod's attempts.

@@ -54,11 +54,7 @@ func resourceStatus(pl *store.Plugin, failurePolicy policy.FailurePolicy, endpoi
 func podStatus(s *store.Store, p *record.Pod) *podresourcesapi.PodStatus {
 	allocations := map[record.Slot]*podresourcesapi.AllocationStatus{}
 	for slot, g := range p.Grants() {
-		allocation := &podresourcesapi.AllocationStatus{Resource: slot.Resource, Request: g.Size.Quantity, Cgroup: g.Values()}
-		for _, node := range g.Hint.Mask.Nodes() {
-			allocation.NumaNodes = append(allocation.NumaNodes, uint32(node))
-		}
-		allocations[slot] = allocation
+		allocations[slot] = &podresourcesapi.AllocationStatus{Resource: slot.Resource, Request: g.Size.Quantity, NumaNodes: nodeList(g.Hint.Mask), Cgroup: g.Values()}
 	}
 	for _, need := range p.Unmet() {
 		allocation := cmp.Or(allocations[record.SlotOf(need)], &podresourcesapi.AllocationStatus{Resource: need.Resource})
@@ -67,7 +63,7 @@ func podStatus(s *store.Store, p *record.Pod) *podresourcesapi.PodStatus {
 		allocations[record.SlotOf(need)] = allocation
 	}
 
-	reply := &podresourcesapi.PodStatus{Uid: string(p.UID), Namespace: p.Namespace, Name: p.Name}
+	reply := &podresourcesapi.PodStatus{Uid: string(p.UID), Namespace: p.Namespace, Name: p.Name, ClaimedDevices: claimedDevices(p.Wishes)}
 	for _, slot := range slices.SortedFunc(maps.Keys(allocations), func(a, b record.Slot) int {
 		return cmp.Or(cmp.Compare(a.Container, b.Container), cmp.Compare(a.Resource, b.Resource))
 	}) {

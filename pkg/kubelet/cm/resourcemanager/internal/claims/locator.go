@@ -1,0 +1,106 @@
+package claims
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	v1 "k8s.io/api/core/v1"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+)
+
+const (
+	// slicePatience is how long the node's slices are asked for. A pod could start without them.
+	slicePatience = 30 * time.Second
+	// quick is how soon a lookup must end for admission to wait for the next one.
+	quick = time.Second
+
+	// The first retry is early, since the node authorizer learns of a pod a moment after the kubelet.
+	firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
+)
+
+// Locator looks pods' devices up in the background. It needs no lock.
+type Locator struct {
+	Source
+	// slow is set from the time that a lookup keeps admission waiting in vain until one is quick.
+	slow atomic.Bool
+}
+
+// Lookup is the search for one pod's devices.
+type Lookup struct {
+	cancel context.CancelFunc
+	// Done is closed once Devices and Err are set.
+	Done    chan struct{}
+	Devices []record.ClaimedDevice
+	Err     error
+}
+
+// Start begins a lookup, in a goroutine that it gets from spawn.
+func (l *Locator) Start(ctx context.Context, pod *v1.Pod, spawn func(func())) *Lookup {
+	ctx, cancel := context.WithCancel(ctx)
+	lookup, began := &Lookup{cancel: cancel, Done: make(chan struct{})}, time.Now()
+	spawn(func() {
+		defer close(lookup.Done)
+		defer cancel()
+		if lookup.Devices, lookup.Err = l.locate(ctx, pod); lookup.Err == nil && time.Since(began) < quick {
+			l.slow.Store(false)
+		}
+	})
+	return lookup
+}
+
+// Await calls wait, which is to wait for a lookup for a while, unless the API server is known to be slow.
+func (l *Locator) Await(lookup *Lookup, wait func()) {
+	if !l.slow.Load() {
+		wait()
+		l.slow.Store(!lookup.Ended())
+	}
+}
+
+// Cancel ends a lookup early, if there is one.
+func (l *Lookup) Cancel() {
+	if l != nil {
+		l.cancel()
+	}
+}
+
+// Ended reports whether Done is closed.
+func (l *Lookup) Ended() bool {
+	select {
+	case <-l.Done:
+		return true
+	default:
+		return false
+	}
+}
+
+func (l *Locator) locate(ctx context.Context, pod *v1.Pod) (devices []record.ClaimedDevice, err error) {
+	claims, err := claimsOf(pod)
+	if err != nil {
+		return nil, err
+	}
+	// No pod starts before the kubelet has read its claims, so waiting for those costs it nothing.
+	err = retry(ctx, func(ctx context.Context) (err error) {
+		devices, err = l.allocated(ctx, pod.Namespace, claims)
+		return err
+	})
+	if err != nil || len(devices) == 0 {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, slicePatience)
+	defer cancel()
+	return devices, retry(ctx, func(ctx context.Context) error { return l.place(ctx, devices) })
+}
+
+// retry returns the last error if ctx ends before a try succeeds.
+func retry(ctx context.Context, try func(context.Context) error) error {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		tryCtx, cancel := context.WithTimeout(ctx, slicePatience)
+		err := try(tryCtx)
+		if cancel(); err == nil || !monitor.Sleep(ctx, delay, nil) {
+			return err
+		}
+	}
+}
