@@ -74,6 +74,7 @@ func newCommand() *cobra.Command {
 	root.AddCommand(
 		o.pluginsCommand(),
 		o.podsCommand(),
+		o.explainCommand(),
 		o.topologyCommand(),
 		o.auditCommand(),
 		o.watchCommand(),

@@ -17,8 +17,8 @@ import (
 func (o *options) topologyCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "topology",
-		Short: "Draw the sockets, NUMA nodes and cores, and who runs on each",
-		Long: `Draw the sockets, NUMA nodes and cores, and who runs on each.
+		Short: "Draw the sockets, NUMA nodes, cores and devices, and who has each",
+		Long: `Draw the sockets, NUMA nodes, cores and devices, and who has each.
 
 Each bracket is a core. Under each of its CPUs is the key of the cpuset that has
 it: a capital for one pod's own CPUs, a small letter for a pool, a dot for none.`,
@@ -49,6 +49,7 @@ type topologyView struct {
 	Cores   []coreView    `json:"cores"`
 	CPUSets []*cpusetView `json:"cpusets"`
 	Zones   []*zones.Zone `json:"zones"`
+	Devices []*deviceView `json:"devices"`
 }
 
 type coreView struct {
@@ -137,6 +138,7 @@ func newTopologyView(snapshot *zones.Snapshot) (*topologyView, []error) {
 		Policy:  snapshot.Status.GetTopologyPolicy(),
 		Scope:   snapshot.Status.GetTopologyScope(),
 		CPUSets: groupByCPUs(snapshot.Placements()),
+		Devices: devicesOf(snapshot),
 	}
 	markReserved(view.CPUSets, snapshot.Allocatable.GetCpuIds())
 	for _, node := range snapshot.Machine.Nodes {

@@ -24,6 +24,7 @@ const (
 
 func (v *topologyView) draw(p *page) {
 	v.drawZones(p, v.Zones, "")
+	v.drawDevices(p, "", "")
 	p.linef("")
 	if len(v.CPUSets) == 0 {
 		p.linef("No container is confined to a cpuset.")
@@ -53,6 +54,7 @@ func (v *topologyView) drawZones(p *page, list []*zones.Zone, indent string) {
 		p.linef("%s%s %s   %s", indent, title, zone.Name, usage(zone))
 		if zone.Type == zones.TypeNUMA {
 			v.drawCores(p, zone.Name, indent+"  ")
+			v.drawDevices(p, zone.Name, indent+"  ")
 		}
 		v.drawZones(p, zone.Children, indent+"  ")
 	}
