@@ -16,7 +16,7 @@ cluster-package-%:
 	@VERSION_SUFFIX=+cluster.$* build/dist.sh deb $(TESTBED)/packages/$*
 
 .PHONY: cluster-parts
-cluster-parts: testbed testbed-unpatched kubelet images crds $(CLUSTER_TOOLS) $(TESTBED)/systemd-root.tar cluster-package-1
+cluster-parts: testbed testbed-unpatched kubelet device-drivers images crds $(CLUSTER_TOOLS) $(TESTBED)/systemd-root.tar cluster-package-1
 	@# The manual's commands run under sudo, with a PATH of their own. The user's may have the old link in it.
 	@rm -f $(TESTBED)/bin/helm
 	@$(HELM) version >/dev/null && ln -sfn "$$(command -v helm || echo $(OUTPUT)/tools/helm/bin/helm)" $(TESTBED)/bin/helm

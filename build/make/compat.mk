@@ -7,7 +7,10 @@ katalyst-programs:
 	go build -C test/compat/katalyst -ldflags '-s -w' -o $(BIN)/katalyst-kubewharf-pre.2 -modfile pre2.mod -tags pre2 .
 
 .PHONY: compat-programs
-compat-programs: katalyst-programs ## Build the Katalyst plugins, DRA driver and device plugin that node specs run
+compat-programs: katalyst-programs device-drivers ## Build the Katalyst plugins, DRA driver and device plugin that node specs run
+
+.PHONY: device-drivers
+device-drivers:
 	go build -ldflags '-s -w' -o $(BIN)/ ./test/compat/device-drivers
 
 .PHONY: test-compat

@@ -14,7 +14,7 @@ demo: ## Boot a two-socket guest and show the plugins at work
 	@$(TESTBED)/bin/demo -dir _output/demo
 
 .PHONY: demo-programs
-demo-programs: testbed kubelet programs crds
+demo-programs: testbed kubelet programs device-drivers crds
 	go build -ldflags '-s -w' -o $(TESTBED)/bin/demo ./test/e2e_node/demo
 
 node-specs: demo-programs

@@ -5,47 +5,30 @@ package e2enode
 import (
 	"context"
 	"io/fs"
+	"strings"
 
 	. "github.com/onsi/ginkgo/v2"
 	. "github.com/onsi/gomega"
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/dra"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/katalyst"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
-// createPodWithClaim does the scheduler's part too: it allocates a device of the
-// DRA driver to a new claim, reserves that for the pod, and binds the pod.
-func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, device string, beforeBinding ...func(*v1.Pod)) (*v1.Pod, *resourceapi.ResourceClaim) {
+// createPodWithClaim does the scheduler's part too: it allocates some of the DRA driver's
+// devices, separated by commas, to a new claim, reserves that for the pod, and binds the pod.
+func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, devices string, beforeBinding ...func(*v1.Pod)) (*v1.Pod, *resourceapi.ResourceClaim) {
 	GinkgoHelper()
-	const name = "accelerator"
-	claims, pods := node.Client.ResourceV1().ResourceClaims(node.Namespace), node.Client.CoreV1().Pods(node.Namespace)
-	claim := framework.Must(claims.Create(ctx, &resourceapi.ResourceClaim{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec: resourceapi.ResourceClaimSpec{Devices: resourceapi.DeviceClaim{Requests: []resourceapi.DeviceRequest{
-			{Name: name, Exactly: &resourceapi.ExactDeviceRequest{DeviceClassName: name}},
-		}}},
-	}, metav1.CreateOptions{}))
-
-	pod.Spec.ResourceClaims = []v1.PodResourceClaim{{Name: name, ResourceClaimName: &claim.Name}}
-	pod.Spec.Containers[0].Resources.Claims = []v1.ResourceClaim{{Name: name}}
-	pod = framework.Must(pods.Create(ctx, pod, metav1.CreateOptions{}))
-
-	claim.Status.ReservedFor = []resourceapi.ResourceClaimConsumerReference{{Resource: "pods", Name: pod.Name, UID: pod.UID}}
-	claim.Status.Allocation = &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{
-		Results: []resourceapi.DeviceRequestAllocationResult{{Request: name, Driver: "dra.example.com", Pool: node.Name, Device: device}},
-	}}
-	claim = framework.Must(claims.UpdateStatus(ctx, claim, metav1.UpdateOptions{}))
+	pod.Namespace = node.Namespace
+	pod, claim, err := dra.Claim(ctx, node.Node, pod, strings.Split(devices, ",")...)
+	Expect(err).NotTo(HaveOccurred())
 	for _, prepare := range beforeBinding {
 		prepare(pod)
 	}
-	Expect(pods.Bind(ctx, &v1.Binding{
-		ObjectMeta: metav1.ObjectMeta{Name: pod.Name},
-		Target:     v1.ObjectReference{Kind: "Node", Name: node.Name},
-	}, metav1.CreateOptions{})).To(Succeed())
+	Expect(dra.Bind(ctx, node.Node, pod)).To(Succeed())
 	return pod, claim
 }
 

@@ -7,12 +7,15 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 
 	resourceapi "k8s.io/api/resource/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/dynamic-resource-allocation/kubeletplugin"
+	"k8s.io/dynamic-resource-allocation/resourceslice"
 	"k8s.io/klog/v2"
 	cdi "tags.cncf.io/container-device-interface/specs-go"
 )
@@ -30,6 +33,11 @@ func runDRADriver(ctx context.Context, args []string) error {
 	flags := flag.NewFlagSet("dra", flag.ExitOnError)
 	kubeconfig := flags.String("kubeconfig", "", "how to reach the API server")
 	nodeName := flags.String("node-name", "", "the name of this node")
+	var devices []resourceapi.Device
+	flags.Func("device", "publish a device, as NAME or NAME,ATTRIBUTE=VALUE", func(text string) error {
+		devices = append(devices, parseDevice(text))
+		return nil
+	})
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -55,9 +63,29 @@ func runDRADriver(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	defer helper.Stop()
+	if len(devices) > 0 {
+		pools := map[string]resourceslice.Pool{*nodeName: {Slices: []resourceslice.Slice{{Devices: devices}}}}
+		if err := helper.PublishResources(ctx, resourceslice.DriverResources{Pools: pools}); err != nil {
+			return err
+		}
+	}
 	<-ctx.Done()
-	helper.Stop()
 	return nil
+}
+
+// parseDevice also gives a device its name as an attribute, for claims to select it by.
+func parseDevice(text string) resourceapi.Device {
+	name, pair, _ := strings.Cut(text, ",")
+	device := resourceapi.Device{Name: name, Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{"name": {StringValue: &name}}}
+	if key, value, found := strings.Cut(pair, "="); found {
+		attribute := resourceapi.DeviceAttribute{StringValue: &value}
+		if number, err := strconv.ParseInt(value, 10, 64); err == nil {
+			attribute = resourceapi.DeviceAttribute{IntValue: &number}
+		}
+		device.Attributes[resourceapi.QualifiedName(key)] = attribute
+	}
+	return device
 }
 
 func cdiFile(claim types.UID) string { return filepath.Join(cdiDir, string(claim)+".json") }

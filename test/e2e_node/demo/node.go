@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -64,6 +65,11 @@ func (d *demo) submit(ctx context.Context, phase v1.PodPhase, pods ...*v1.Pod) e
 			return err
 		}
 	}
+	return d.awaitPhase(ctx, phase, pods...)
+}
+
+func (d *demo) awaitPhase(ctx context.Context, phase v1.PodPhase, pods ...*v1.Pod) error {
+	api := d.node.Client.CoreV1().Pods(metav1.NamespaceDefault)
 	for _, pod := range pods {
 		err := await(ctx, "pod "+pod.Name, func(ctx context.Context) error {
 			current, err := api.Get(ctx, pod.Name, metav1.GetOptions{})
@@ -109,10 +115,12 @@ func (d *demo) inspect(ctx context.Context, pod *v1.Pod) (confinement, error) {
 	return c, err
 }
 
-func (d *demo) showMap(ctx context.Context) error {
-	output, err := d.node.Run(ctx, "resourcectl", "topology")
+func (d *demo) showMap(ctx context.Context) error { return d.resourcectl(ctx, "topology") }
+
+func (d *demo) resourcectl(ctx context.Context, args ...string) error {
+	output, err := d.node.Run(ctx, "resourcectl", args...)
 	if err == nil {
-		d.exhibit("$ resourcectl topology", output)
+		d.exhibit("$ resourcectl "+strings.Join(args, " "), output)
 	}
 	return err
 }

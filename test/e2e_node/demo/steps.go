@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/dra"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/published"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
@@ -152,6 +153,40 @@ func (d *demo) startBoundPod(ctx context.Context) error {
 		return fmt.Errorf("cache should be on one NUMA node, and is on %s", cache.memoryNodes)
 	}
 	d.say(fmt.Sprintf(" \nThe kernel has it on CPUs %s, with its memory on NUMA node %s, where its\nrequests are now held.", cache.cpus, cache.memoryNodes))
+	return nil
+}
+
+func (d *demo) startClaimingPod(ctx context.Context) error {
+	d.say(`"trainer" asks for 1 CPU, and claims a GPU from a DRA driver. The driver gives` + "\nonly the GPU's PCI address. Socket 0 still has a CPU free.")
+	if _, err := dra.Start(ctx, d.node, testbed.KubeconfigPath); err != nil {
+		return err
+	}
+	pod, _, err := dra.Claim(ctx, d.node, newPod("trainer", map[v1.ResourceName]string{v1.ResourceCPU: "1", v1.ResourceMemory: "128Mi"}), "gpu-1")
+	if err != nil {
+		return err
+	}
+	if err := dra.Bind(ctx, d.node, pod); err != nil {
+		return err
+	}
+	if err := d.awaitPhase(ctx, v1.PodRunning, pod); err != nil {
+		return err
+	}
+	trainer, err := d.inspect(ctx, pod)
+	if err != nil {
+		return err
+	}
+	address := testbed.PCIDevices(1)[0].Address
+	gpuNode, err := d.node.ReadFile(ctx, "/sys/bus/pci/devices/"+address+"/numa_node")
+	if err != nil {
+		return err
+	}
+	if string(gpuNode) != trainer.memoryNodes+"\n" {
+		return fmt.Errorf("trainer should be on its GPU's NUMA node %q, and is on %s", gpuNode, trainer.memoryNodes)
+	}
+	if err := d.resourcectl(ctx, "explain", pod.Name); err != nil {
+		return err
+	}
+	d.say(fmt.Sprintf(" \nThe kernel has it on CPU %s. Its memory and the GPU at %s are both\non NUMA node %s.", trainer.cpus, address, trainer.memoryNodes))
 	return nil
 }
 

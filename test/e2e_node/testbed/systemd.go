@@ -62,6 +62,7 @@ options = {SystemdCgroup = true, BinaryName = %q}
 	for _, name := range []string{"node-agent", "containerd", "containerd-shim-runc-v2", "ctr"} {
 		programs[name] = filepath.Join(testbed, "programs", name)
 	}
+	programs["device-drivers"] = filepath.Join(filepath.Dir(testbed), "bin/device-drivers")
 	return installPrograms(root, programs)
 }
 
