@@ -119,6 +119,8 @@ func TestTheManagerRestoresResourcesAndPods(t *testing.T) {
 				&api.AllocationStatus{Resource: "memory", Cgroup: cgroup{"CpusetMems": "0"}}),
 		},
 	}
+	// The file does not say so, but the look of the grant does.
+	want.Pods[0].Containers[0].ExclusiveCpus = "1"
 	require.Empty(t, cmp.Diff(want, restoredManager(t).Status(), protocmp.Transform()))
 }
 
