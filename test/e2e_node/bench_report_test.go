@@ -86,7 +86,7 @@ func (r benchResults) table() string {
 		base, noise, static := r.values(withStatic, row), math.Inf(1), "-\t-"
 		if len(base) > 0 {
 			noise = compare.Noise(r.values(withStaticAgain, row), base)
-			static = fmt.Sprintf("%.1f\t±%.1f%%", compare.Of(base).Median, 100*noise)
+			static = fmt.Sprintf("%.1f\t%s", compare.Of(base).Median, percent(noise))
 		}
 		polled := row
 		if row.polledTarget != 0 {
@@ -96,6 +96,14 @@ func (r benchResults) table() string {
 	}
 	_ = table.Flush()
 	return report.String()
+}
+
+// percent shows a noise, which too few rounds or a figure of zero leave unknown.
+func percent(noise float64) string {
+	if math.IsInf(noise, 0) || math.IsNaN(noise) {
+		return "unknown"
+	}
+	return fmt.Sprintf("±%.1f%%", 100*noise)
 }
 
 // cells returns a column's figure, ratio and verdict.
