@@ -18,6 +18,12 @@ const SaveDelay = time.Second
 // settleTimeout bounds the wait for a change's effects, so that one write can hold both.
 const settleTimeout = 200 * time.Millisecond
 
+// Changes that come faster than they are written wait for a rest, so that writing does not take a whole CPU.
+const (
+	restPerWrite = 4
+	maxRest      = 250 * time.Millisecond
+)
+
 // Hooks are how a Checkpointer reaches its owner.
 type Hooks struct {
 	// Snapshot returns what to write.
@@ -41,6 +47,7 @@ type Checkpointer struct {
 
 	version, savedVersion uint64
 	unsavedSince          time.Time
+	writeTook             time.Duration
 	failing               bool
 }
 
@@ -84,7 +91,7 @@ func (c *Checkpointer) Save() error {
 	if c.Saved(c.version) {
 		return nil
 	}
-	return c.Commit(Change{Make: func() bool { return true }, Settled: func() bool { return true }, Undo: func() {}})
+	return c.commit(Change{Make: func() bool { return true }, Settled: func() bool { return true }, Undo: func() {}}, true)
 }
 
 // Change is one that no write may store half made.
@@ -100,23 +107,35 @@ type Change struct {
 // batch is the changes that share one write.
 type batch struct {
 	changes []Change
-	done    chan struct{}
-	err     error
+	// hurry ends its rest.
+	hurry monitor.Signal
+	done  chan struct{}
+	err   error
 }
 
 // Commit makes a change just before the next write, and returns after that. It releases the lock meanwhile.
 // All that come during one write share the next, so a long queue takes no more writes than a short one.
-func (c *Checkpointer) Commit(change Change) error {
-	if b := c.next; b != nil {
-		b.changes = append(b.changes, change)
+func (c *Checkpointer) Commit(change Change) error { return c.commit(change, false) }
+
+func (c *Checkpointer) commit(change Change, urgent bool) error {
+	if c.next == nil {
+		c.next = &batch{hurry: monitor.NewSignal(), done: make(chan struct{})}
+	}
+	b := c.next
+	if b.changes = append(b.changes, change); urgent {
+		b.hurry.Send()
+	}
+	if len(b.changes) > 1 {
 		c.mon.Unlocked(func() { <-b.done })
 		return b.err
 	}
-	b := &batch{changes: []Change{change}, done: make(chan struct{})}
 	defer close(b.done)
-	c.next = b
+	crowded := len(c.writer) > 0
 	c.mon.Unlocked(func() { c.writer <- struct{}{} })
 	defer func() { <-c.writer }()
+	if rest := min(restPerWrite*c.writeTook, maxRest); crowded {
+		c.mon.Unlocked(func() { monitor.Sleep(c.mon.Context(), rest, b.hurry) })
+	}
 	c.next = nil
 
 	made := slices.DeleteFunc(b.changes, func(change Change) bool { return !change.Make() })
@@ -137,12 +156,14 @@ func (c *Checkpointer) Commit(change Change) error {
 }
 
 func (c *Checkpointer) write() error {
+	began := time.Now()
 	var (
 		version, checkpoint = c.version, c.hooks.Snapshot()
 		wrote               bool
 		err                 error
 	)
 	c.mon.Unlocked(func() { wrote, err = c.hooks.Write(checkpoint) })
+	c.writeTook = time.Since(began)
 	if wrote || err != nil {
 		metrics.CheckpointWrites.WithLabelValues(metrics.Result(err)).Inc()
 	}

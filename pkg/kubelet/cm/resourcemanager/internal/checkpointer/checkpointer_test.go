@@ -50,3 +50,30 @@ func TestChangesShareAWriteAndItsFailure(t *testing.T) {
 		assert.Equal(t, 3, failed)
 	})
 }
+
+func TestAStreamOfChangesLeavesTheDiskMostlyIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		mon := monitor.New(func() {})
+		mon.Start(t.Context())
+		const write = 10 * time.Millisecond
+		writes := 0
+		c := New(mon, Hooks{
+			Snapshot: func() *state.Checkpoint { writes++; return nil },
+			Write:    func(*state.Checkpoint) (bool, error) { time.Sleep(write); return true, nil },
+		})
+		var commits sync.WaitGroup
+		change := Change{Make: func() bool { c.Changed(); return true }, Settled: func() bool { return true }}
+		for range 333 {
+			commits.Go(func() { mon.Locked(func() { assert.NoError(t, c.Commit(change)) }) })
+			time.Sleep(3 * time.Millisecond)
+		}
+		began := time.Now()
+		mon.Locked(func() {
+			assert.LessOrEqual(t, writes, 25)
+			c.Changed()
+			assert.NoError(t, c.Save())
+		})
+		assert.LessOrEqual(t, time.Since(began), 2*write, "a pod that keeps its turns while it waits gets no rest")
+		commits.Wait()
+	})
+}
