@@ -3,6 +3,8 @@ package answer
 import (
 	"fmt"
 	"maps"
+	"strconv"
+	"strings"
 
 	"k8s.io/utils/cpuset"
 
@@ -28,11 +30,20 @@ func (c *Checker) Entries(allocation *pluginapi.ResourceAllocation) (map[string]
 			continue
 		}
 		// The kernel would let such a container run anywhere.
-		if cpus, _ := cpuset.Parse(values[name]); cpus.Intersection(c.Machine.Current().Online).IsEmpty() {
-			return nil, fmt.Errorf("%s: none of %s is online", pluginapi.PropertyCpusetCpus, cpus)
+		if !anyOnline(values[name], c.Machine.Current().Online) {
+			return nil, fmt.Errorf("%s: none of %s is online", pluginapi.PropertyCpusetCpus, values[name])
 		}
 	}
 	return nilIfEmpty(entries), nil
+}
+
+// anyOnline reads a checked list. Its first CPU mostly settles it, which spares each container of a large pool a set of that.
+func anyOnline(list string, online cpuset.CPUSet) bool {
+	if first, err := strconv.Atoi(list[:strings.IndexAny(list+",", ",-")]); err == nil && online.Contains(first) {
+		return true
+	}
+	cpus, _ := cpuset.Parse(list)
+	return !cpus.Intersection(online).IsEmpty()
 }
 
 // Defaults checks a plugin's cpusets for containers with no grant.
