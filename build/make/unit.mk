@@ -31,7 +31,7 @@ soak: soak-model soak-node ## Run the state-machine test long, then churn a real
 fuzz: ## Run every fuzzer, or those whose file or name matches FOCUS (FUZZ_TIME=1m each)
 	grep -rEo --include='*_test.go' '^func Fuzz\w+' cmd internal pkg staging | sort | grep -E "$$FOCUS" | while IFS=': ' read -r file _ name; do \
 		echo "==> $$name in $$file"; \
-		go -C "$$(dirname "$$file")" test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME); \
+		go -C "$$(dirname "$$file")" test -vet=off -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZ_TIME) -fuzzminimizetime 100x; \
 	done
 
 .PHONY: bench-manager
