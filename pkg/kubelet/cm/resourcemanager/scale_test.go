@@ -30,7 +30,7 @@ func serveWaiting(t *testing.T, pods int, option func(*state.Options)) (cost ser
 		var written atomic.Int64
 		n.write = func(_ *state.File, checkpoint *state.Checkpoint) (bool, error) {
 			written.Add(int64(len(checkpoint.Pods)))
-			time.Sleep(time.Duration(len(checkpoint.Pods)) * 200 * time.Microsecond)
+			time.Sleep(time.Duration(len(checkpoint.Pods)) * 73 * time.Microsecond)
 			return true, nil
 		}
 		for i := range pods {
