@@ -19,6 +19,8 @@ const (
 	PropertyMemorySwapLimitInBytes = "MemorySwapLimitInBytes"
 	// PropertyOomScoreAdj takes effect only when a container is created.
 	PropertyOomScoreAdj = "OomScoreAdj"
+	// PropertyUnifiedPrefix and the name of a cgroup v2 file make a property, as in "Unified/pids.max".
+	PropertyUnifiedPrefix = "Unified/"
 )
 
 // The pod labels and annotations that the protocol gives a meaning.

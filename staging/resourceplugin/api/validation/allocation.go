@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	names "k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/cgroupfile"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -59,6 +60,9 @@ func (m Machine) Allocation(allocation *api.ResourceAllocation) (map[string]stri
 		}
 		byEntry[name], byProperty[property] = value, value
 	}
+	if err := atMost(countFiles(byProperty), maxFiles, "cgroup files"); err != nil {
+		return nil, err
+	}
 	return byEntry, nil
 }
 
@@ -93,9 +97,12 @@ func (m Machine) entry(entry *api.ResourceAllocationInfo) error {
 // value returns the canonical form of a property's value, or "" for no value.
 func (m Machine) value(property, text string) (string, error) {
 	limits, numeric := numberRanges[property]
+	file, isFile := cgroupfile.Of(property)
 	switch {
 	case property == "":
 		return "", nil
+	case isFile:
+		return m.Cgroups.value(file, text)
 	case property == api.PropertyCpusetCpus:
 		return list(property, text, m.CPUs, maxCPUs)
 	case property == api.PropertyCpusetMems:

@@ -17,6 +17,7 @@ import (
 const (
 	maxHints          = 1024
 	maxEntries        = 32
+	maxFiles          = 24
 	maxEnvs           = 256
 	maxAnnotations    = 256
 	maxMounts         = 64
@@ -32,9 +33,10 @@ const (
 	maxNodes = 64
 )
 
-// Machine holds the CPUs and NUMA nodes that a reply may name.
+// Machine holds the CPUs, NUMA nodes and cgroup files that a reply may name.
 type Machine struct {
 	CPUs, Nodes cpuset.CPUSet
+	Cgroups     Cgroups
 }
 
 // LargestMachine has every CPU and NUMA node that a kubelet could accept.

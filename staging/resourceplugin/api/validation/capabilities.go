@@ -1,0 +1,18 @@
+package validation
+
+import (
+	"context"
+
+	"google.golang.org/grpc/metadata"
+
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
+)
+
+// WithCapabilities returns a context whose calls tell a plugin what it may answer on this machine.
+func (m Machine) WithCapabilities(ctx context.Context) context.Context {
+	ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityUnified)
+	if !m.Cgroups.V1 {
+		ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityCgroupV2)
+	}
+	return ctx
+}
