@@ -78,7 +78,7 @@ plugin whose socket has a new name after each start.`,
 	flags.Float64Var(&settings.Quantity, "quantity", 0, "what each made-up container requests (default: a quarter of the smallest zone)")
 	flags.StringArrayVar(&annotations, "annotation", nil, "KEY=VALUE to put on the made-up pods; can be repeated")
 	flags.StringVar(&restart, "restart", "", "a shell command that stops the plugin and starts it again, to check that its state survives")
-	flags.BoolVar(&anyMachine, "any-machine", false, "accept CPUs and NUMA nodes that this machine does not have")
+	flags.BoolVar(&anyMachine, "any-machine", false, "accept CPUs, NUMA nodes and cgroup v2 files that this machine does not have")
 	return command
 }
 
@@ -91,7 +91,7 @@ func thisMachine() (*validation.Machine, error) {
 	for _, node := range topology.Nodes {
 		nodes = append(nodes, node.ID)
 	}
-	return &validation.Machine{CPUs: topology.CPUs(), Nodes: cpuset.New(nodes...)}, nil
+	return &validation.Machine{CPUs: topology.CPUs(), Nodes: cpuset.New(nodes...), Cgroups: validation.CgroupsAt("/sys/fs/cgroup")}, nil
 }
 
 func parseAnnotations(list []string) (map[string]string, error) {

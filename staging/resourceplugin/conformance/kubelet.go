@@ -113,7 +113,7 @@ func (k *kubelet) connect(ctx context.Context, socket string) error {
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(validation.MaxReplyBytes)),
 		grpc.WithUnaryInterceptor(func(ctx context.Context, method string, in, out any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, options ...grpc.CallOption) error {
-			ctx, cancel := context.WithTimeout(ctx, validation.CallTimeout)
+			ctx, cancel := context.WithTimeout(k.Machine.Cgroups.WithCapabilities(ctx), validation.CallTimeout)
 			defer cancel()
 			err := invoke(ctx, method, in, out, conn, options...)
 			k.inspect(path.Base(method), out, err)

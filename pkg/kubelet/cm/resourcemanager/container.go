@@ -79,7 +79,7 @@ func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeap
 	values := m.store.Values(p, container, (*record.Grant).Usable)
 	values[pluginapi.PropertyCpusetCpus] = rule.Birth()
 	values.ApplyTo(resources)
-	m.enforcer.Creating(enforcer.Key{Pod: spec.UID, Container: container}, rule.Birth(), resources)
+	m.enforcer.Creating(enforcer.Key{Pod: spec.UID, Container: container}, values, resources)
 	if values[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
 		// The pod's cgroup is older than a grant that the pod had to wait for.
 		m.mon.Unlocked(func() { err = m.kubelet.SyncPodQuota(spec) })
@@ -155,7 +155,7 @@ func (m *Manager) Update(containerID string, resources *runtimeapi.LinuxContaine
 		// Only the enforcer knows which cpusets are current.
 		m.valuesOf(key, record.AnyGrant).Select(func(property string) bool { return !cgroup.IsCpuset(property) }).ApplyTo(resources)
 	}
-	return m.enforcer.Overwrite(containerID, resources, send)
+	return m.enforcer.Overwrite(m.mon.Context(), containerID, resources, send)
 }
 
 // LiftsQuota reports whether a plugin has taken the CFS quota off a container
@@ -171,7 +171,8 @@ func (m *Manager) LiftsQuota(uid types.UID) bool {
 // Sets reports whether a container's value for a property is a plugin's, and so
 // says nothing about its requests and limits. It can be called before Start.
 func (m *Manager) Sets(uid types.UID, container, property string) bool {
-	return m.valuesOf(enforcer.Key{Pod: uid, Container: container}, record.AnyGrant)[property] != ""
+	values := m.valuesOf(enforcer.Key{Pod: uid, Container: container}, record.AnyGrant)
+	return values[property] != "" || property == pluginapi.PropertyCPUShares && values.Idle()
 }
 
 // SetsCPUShares is Sets for the CPU shares.

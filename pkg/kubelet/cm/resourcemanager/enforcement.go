@@ -2,6 +2,7 @@ package resourcemanager
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	v1 "k8s.io/api/core/v1"
@@ -53,19 +54,35 @@ func (m *Manager) enforcerHooks() enforcer.Hooks {
 			}
 			return nil
 		},
+		Shares: func(key enforcer.Key) int64 {
+			return ownShares(m.specOf(key.Pod), key.Container)
+		},
 		Failed: func(key enforcer.Key, err error) {
 			warn(key, notify.UpdateFailed, "the runtime did not apply the plugins' values: "+answer.Text(err.Error()))
 		},
 		Drifted: func(key enforcer.Key, wanted, found cgroup.Values) {
-			warn(key, notify.Repaired, fmt.Sprintf("something else has changed %v to %v; repairing it", wanted, found))
+			warn(key, notify.Repaired, answer.Text(fmt.Sprintf("something else has changed %v to %v; repairing it", wanted, found)))
 		},
 		UnitCorrected: func(correction systemd.Correction) {
 			m.notifier.Node(v1.EventTypeWarning, notify.UnitCorrected, fmt.Sprintf("The container runtime gives systemd wrong values: %v. The kubelet corrects each unit; upgrade the runtime", correction))
 		},
 		Contested: func(key enforcer.Key, wanted, found cgroup.Values) {
-			warn(key, notify.Contested, fmt.Sprintf("something else, such as an NRI plugin, keeps changing %v to %v; repairing it less and less often", wanted, found))
+			warn(key, notify.Contested, answer.Text(fmt.Sprintf("something else, such as an NRI plugin, keeps changing %v to %v; repairing it less and less often", wanted, found)))
 		},
 	}
+}
+
+// ownShares returns the CPU shares for a container's request, as the kubelet works them out. The pod may be nil.
+func ownShares(spec *v1.Pod, container string) int64 {
+	const perCPU, least, most = 1024, 2, 262144
+	if spec != nil {
+		for _, c := range slices.Concat(spec.Spec.InitContainers, spec.Spec.Containers) {
+			if c.Name == container {
+				return min(max(c.Resources.Requests.Cpu().MilliValue()*perCPU/1000, least), most)
+			}
+		}
+	}
+	return least
 }
 
 // describe says who keeps a container from its exclusive CPUs, and what comes of that.

@@ -13,6 +13,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/answer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/attempt"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/checkpointer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/claims"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
@@ -82,7 +83,7 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 		}
 		return err == nil
 	})
-	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: m.machine}, dial, m.endpointsChanged)
+	m.endpoints = endpoint.NewStore(&answer.Checker{Machine: m.machine, Cgroups: cgroup.Mounts(config.CgroupMounts).Cgroups()}, dial, m.endpointsChanged)
 	m.mon = monitor.New(func() { m.queue.Dispatch() })
 	m.notifier = notify.New(m.logger, config.Recorder, config.Node)
 	m.checkpoint = checkpointer.New(m.mon, checkpointer.Hooks{

@@ -8,10 +8,10 @@ import (
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 )
 
-// WithCapabilities returns a context whose calls tell a plugin what it may answer on this machine.
-func (m Machine) WithCapabilities(ctx context.Context) context.Context {
+// WithCapabilities returns a context whose calls tell a plugin what it may answer with these cgroups.
+func (c Cgroups) WithCapabilities(ctx context.Context) context.Context {
 	ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityUnified)
-	if !m.Cgroups.V1 {
+	if !c.V1 {
 		ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityCgroupV2)
 	}
 	return ctx

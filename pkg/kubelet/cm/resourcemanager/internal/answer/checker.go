@@ -26,11 +26,12 @@ const (
 // Checker checks replies against one machine.
 type Checker struct {
 	Machine *machine.Follower
+	Cgroups validation.Cgroups
 }
 
 func (c *Checker) machine() validation.Machine {
 	m := c.Machine.Current()
-	return validation.Machine{CPUs: m.CPUs, Nodes: cpuset.New(m.Nodes.Nodes()...)}
+	return validation.Machine{CPUs: m.CPUs, Nodes: cpuset.New(m.Nodes.Nodes()...), Cgroups: c.Cgroups}
 }
 
 // Text makes a plugin's message fit for logs, events and pod status.

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/cgroupfile"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -71,16 +72,11 @@ func (c *Container) Unified() bool { return c.unified }
 func (c *Container) Read(wanted Values) (Values, error) {
 	found := Values{}
 	for property, want := range wanted {
-		for _, path := range c.paths {
-			value, err := c.read(path, property, want)
-			switch {
-			case errors.Is(err, fs.ErrNotExist):
-			case err != nil:
-				return nil, fmt.Errorf("reading %s from the kernel: %w", property, err)
-			// A level that sets no bound leaves it to the other, and a wrong bound stands.
-			case isUnbounded(found[property]) || found[property] == want && !isUnbounded(value):
-				found[property] = value
-			}
+		switch value, err := c.readLevels(property, want); {
+		case err == nil:
+			found[property] = value
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, fmt.Errorf("reading %s from the kernel: %w", property, err)
 		}
 	}
 	// Every update carries it along.
@@ -88,6 +84,25 @@ func (c *Container) Read(wanted Values) (Values, error) {
 		found[swapMaxFile] = swap
 	}
 	return found, nil
+}
+
+func (c *Container) readLevels(property, want string) (found string, missing error) {
+	if file, isFile := cgroupfile.Of(property); isFile {
+		return c.readFile(file, want)
+	}
+	missing = fs.ErrNotExist
+	for _, path := range c.paths {
+		value, err := c.read(path, property, want)
+		switch {
+		case errors.Is(err, fs.ErrNotExist):
+		case err != nil:
+			return "", err
+		// A level that sets no bound leaves it to the other, and a wrong bound stands.
+		case isUnbounded(found) || found == want && !isUnbounded(value):
+			found, missing = value, nil
+		}
+	}
+	return found, missing
 }
 
 func isUnbounded(value string) bool { return value == "" || value == Unlimited }
@@ -144,8 +159,8 @@ func (c *Container) readShares(path string, want int64) (int64, error) {
 	if c.unified {
 		file = "cpu.weight"
 	}
-	// Only the outer cgroup competes with other containers.
-	if path != c.paths[0] {
+	// Only the outer cgroup competes with other containers, and an idle one has no weight.
+	if path != c.paths[0] || c.Idle() {
 		return 0, fs.ErrNotExist
 	}
 	numbers, err := c.numbers(path, "cpu", 1, file)

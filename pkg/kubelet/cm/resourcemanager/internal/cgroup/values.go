@@ -79,6 +79,7 @@ func (v Values) ApplyTo(r *runtimeapi.LinuxContainerResources) {
 	if mems := v[pluginapi.PropertyCpusetMems]; mems != "" {
 		r.CpusetMems = mems
 	}
+	v.applyFiles(r)
 }
 
 // FromCRI returns the values that r holds.
@@ -93,8 +94,11 @@ func FromCRI(r *runtimeapi.LinuxContainerResources) Values {
 	if r.MemoryLimitInBytes <= 0 || r.MemoryLimitInBytes >= noLimitFrom {
 		v[pluginapi.PropertyMemoryLimitInBytes] = Unlimited
 	}
-	if swap, found := r.Unified[swapMaxFile]; found {
-		v[swapMaxFile] = swap
+	for file, value := range r.Unified {
+		if file != swapMaxFile {
+			file = pluginapi.PropertyUnifiedPrefix + file
+		}
+		v[file] = value
 	}
 	return v
 }

@@ -170,7 +170,7 @@ func (e *Endpoint) setSlow(method string, slow bool) {
 
 // call runs one RPC with a deadline, and accounts for it.
 func (e *Endpoint) call(ctx context.Context, method string, timeout time.Duration, rpc func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(e.checker.Cgroups.WithCapabilities(ctx), timeout)
 	defer cancel()
 	start := time.Now()
 	overdue := time.AfterFunc(SlowAfter, func() { e.setSlow(method, true) })

@@ -48,6 +48,8 @@ type Hooks struct {
 	PodCgroupDir func(types.UID) string
 	// SyncPodQuota runs before a container's CFS quota is lifted, and after it is restored.
 	SyncPodQuota func(types.UID) error
+	// Shares returns the CPU shares that the kubelet itself gives a container.
+	Shares func(Key) int64
 	// Failed reports the first of a run of failed updates.
 	Failed func(Key, error)
 	// Drifted reports that something has overwritten these values, which are about to be repaired.
@@ -61,9 +63,12 @@ type Hooks struct {
 // container is the latest instance of a container. A restart replaces it whole,
 // so that a late result for the old ID cannot touch the new one.
 type container struct {
+	key    Key
 	id     string
 	fenced *fence.Container
 	born   cgroup.Values
+	// bornFiles are the cgroup v2 files that it is to start with, of which the runtime may be given only a part.
+	bornFiles cgroup.Values
 	// predates means that an earlier kubelet may have ended between the kernel and the runtime.
 	predates bool
 
@@ -78,6 +83,7 @@ type container struct {
 
 	// These belong to the one worker that the queue lets handle the key.
 	actual     cgroup.Values
+	spellings  map[string]spelling
 	failing    bool
 	drifts     int
 	skipAudits int
@@ -89,6 +95,7 @@ type container struct {
 type Enforcer struct {
 	runtime Runtime
 	mounts  cgroup.Mounts
+	unified bool
 	units   *systemd.Units
 	fence   *fence.Fence
 	hooks   Hooks
@@ -108,6 +115,7 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 	e := &Enforcer{
 		runtime:    runtime,
 		mounts:     mounts,
+		unified:    !mounts.Cgroups().V1,
 		units:      systemd.NewUnits(systemd.Connect),
 		hooks:      hooks,
 		corrected:  sets.New[string](),
@@ -155,7 +163,7 @@ func (e *Enforcer) Found(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.containers[key.Pod][key.Container] == nil {
-		e.track(key, &container{id: id, started: true, predates: true, fenced: e.fence.Found(key, id)})
+		e.track(key, &container{key: key, id: id, started: true, predates: true, fenced: e.fence.Found(key, id)})
 		e.queue.Add(key)
 	}
 }
@@ -184,7 +192,7 @@ func (e *Enforcer) byID(id string) *container {
 }
 
 // Overwrite runs send, the kubelet's own update of a container, and then checks what it left.
-func (e *Enforcer) Overwrite(id string, resources *runtimeapi.LinuxContainerResources, send func() error) error {
+func (e *Enforcer) Overwrite(ctx context.Context, id string, resources *runtimeapi.LinuxContainerResources, send func() error) error {
 	c := e.byID(id)
 	if c == nil {
 		return send()
@@ -192,16 +200,18 @@ func (e *Enforcer) Overwrite(id string, resources *runtimeapi.LinuxContainerReso
 	c.updating.Lock()
 	defer c.updating.Unlock()
 	defer e.mark(id, func(c *container) { c.reread = true })
-	return e.send(c, resources, send)
+	return e.send(ctx, c, resources, send)
 }
 
 // send runs an update with the container's present CPUs in it, since the runtime would otherwise write its stored ones.
-func (e *Enforcer) send(c *container, resources *runtimeapi.LinuxContainerResources, send func() error) error {
-	return e.fence.Send(c.fenced, func(cpus string) error {
-		if resources != nil && cpus != "" {
-			resources.CpusetCpus = cpus
-		}
-		return send()
+func (e *Enforcer) send(ctx context.Context, c *container, resources *runtimeapi.LinuxContainerResources, send func() error) error {
+	return e.makingWay(ctx, c, resources, func() error {
+		return e.fence.Send(c.fenced, func(cpus string) error {
+			if resources != nil && cpus != "" {
+				resources.CpusetCpus = cpus
+			}
+			return send()
+		})
 	})
 }
 

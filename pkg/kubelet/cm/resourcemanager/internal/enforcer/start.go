@@ -12,6 +12,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/metrics"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
+	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
 // AwaitCPUs waits for other containers to leave the exclusive CPUs of one that is to be created. It returns those that have not.
@@ -22,15 +23,17 @@ func (e *Enforcer) AwaitCPUs(ctx context.Context, key Key, rule exclusive.Rule) 
 
 // birth is what a container is created with: the Fence's CPUs, if it has any, and all of its values.
 type birth struct {
-	cpus   string
-	values cgroup.Values
+	cpus          string
+	values, files cgroup.Values
 }
 
-// Creating notes what a container is about to be created with.
-func (e *Enforcer) Creating(key Key, cpus string, resources *runtimeapi.LinuxContainerResources) {
+// Creating notes the plugins' values for a container, and all that it is about to be created with.
+func (e *Enforcer) Creating(key Key, granted cgroup.Values, resources *runtimeapi.LinuxContainerResources) {
+	b := birth{granted[pluginapi.PropertyCpusetCpus], cgroup.FromCRI(resources), granted.Select(cgroup.IsFile)}
+	b.files.Fit(b.values)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.births[key] = birth{cpus, cgroup.FromCRI(resources)}
+	e.births[key] = b
 }
 
 // Created records a container's new ID. It is not updated again between Starting and
@@ -38,7 +41,8 @@ func (e *Enforcer) Creating(key Key, cpus string, resources *runtimeapi.LinuxCon
 func (e *Enforcer) Created(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.track(key, &container{id: id, born: e.births[key].values, fenced: e.fence.Created(key, id, e.births[key].cpus)})
+	b := e.births[key]
+	e.track(key, &container{key: key, id: id, born: b.values, bornFiles: b.files, fenced: e.fence.Created(key, id, b.cpus)})
 	delete(e.births, key)
 }
 
@@ -61,6 +65,10 @@ func (e *Enforcer) Starting(ctx context.Context, id string) (fence.Crowd, error)
 func (e *Enforcer) Started(id string) {
 	if c := e.byID(id); c != nil {
 		e.fence.Started(c.fenced)
+		c.updating.Lock()
+		// The first update finds what this leaves undone, and reports why.
+		_ = e.writeFiles(c, c.bornFiles)
+		c.updating.Unlock()
 	}
 	e.mark(id, func(c *container) { c.started = true })
 }

@@ -1,6 +1,7 @@
 package enforcer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -98,14 +99,15 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 	}
 	// The runtime has written to the container since the Enforcer last looked.
 	written := c.actual == nil
-	if audit || written {
-		found, err := e.inspect(ctx, key, c.id, wanted, written && c.predates)
+	// A file that several plugins share may have what one of them has only now confirmed.
+	if audit || written || len(wanted.NotIn(c.actual).Select(cgroup.IsPerDevice)) > 0 {
+		found, err := e.inspect(ctx, c, wanted, written && c.predates)
 		if err != nil {
 			return err
 		}
 		if written {
 			c.actual = cgroup.Values{}
-		} else {
+		} else if audit {
 			if cpus := e.fence.Strayed(c.fenced); cpus != "" {
 				found[pluginapi.PropertyCpusetCpus] = cpus
 			}
@@ -113,6 +115,7 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 		}
 		maps.Copy(c.actual, found)
 	}
+	wanted.Fit(c.actual)
 	if fenced.Untold {
 		delete(c.actual, pluginapi.PropertyCpusetCpus)
 	}
@@ -128,7 +131,8 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 		written = true
 	}
 	if written {
-		if err := e.correctUnit(ctx, key, c); err != nil {
+		// systemd writes all of a unit's files when it is given one value, so the kernel comes last.
+		if err := errors.Join(e.correctUnit(ctx, key, c), e.writeFiles(c, wanted)); err != nil {
 			return err
 		}
 	}
@@ -157,6 +161,9 @@ func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgr
 		defer cancel()
 	}
 	update := wanted.UpdateFrom(c.actual)
+	if wanted.Wakes(c.actual) && update.CpuShares == 0 {
+		update.CpuShares = cmp.Or(wanted.Shares(), e.hooks.Shares(key))
+	}
 	if err := e.sendUpdate(ctx, c, update); err != nil {
 		return err
 	}
@@ -166,7 +173,7 @@ func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgr
 }
 
 func (e *Enforcer) sendUpdate(ctx context.Context, c *container, update *runtimeapi.LinuxContainerResources) error {
-	err := e.send(c, update, func() error {
+	err := e.send(ctx, c, update, func() error {
 		return e.runtime.UpdateContainerResources(ctx, c.id, &runtimeapi.ContainerResources{Linux: update})
 	})
 	metrics.RuntimeUpdates.WithLabelValues(metrics.Result(err)).Inc()
@@ -178,6 +185,9 @@ func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error
 	corrections, err := e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return e.wanted(key, cpus) })
 	for _, correction := range corrections {
 		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", key.Pod, "containerName", key.Container, "correction", correction)
+		if correction.Cause == "" {
+			continue
+		}
 		e.mu.Lock()
 		reported := e.corrected.Has(correction.Property)
 		e.corrected.Insert(correction.Property)
@@ -203,22 +213,28 @@ func (e *Enforcer) writeUnit(ctx context.Context, key Key, c *container, values 
 // inspect returns a container's present values, as far as they can be found out. A
 // wanted value counts only if the kernel has it and the runtime does too, since the
 // runtime writes all that it has stored at each update. Unless thorough is set, it
-// is taken to have the kernel's cpusets.
-func (e *Enforcer) inspect(ctx context.Context, key Key, id string, wanted cgroup.Values, thorough bool) (cgroup.Values, error) {
-	var inForce cgroup.Values
-	if kernel := e.cgroupOf(key, id); kernel != nil {
-		var err error
-		if inForce, err = kernel.Read(wanted); err != nil {
-			return nil, err
+// is taken to have the kernel's cpusets. It fits wanted to the container.
+func (e *Enforcer) inspect(ctx context.Context, c *container, wanted cgroup.Values, thorough bool) (cgroup.Values, error) {
+	kernel := e.cgroupOf(c.key, c.id)
+	if kernel != nil && !thorough && len(wanted.Select(cgroup.IsCpuset)) == len(wanted) {
+		if inForce, err := kernel.Read(wanted); err != nil || len(inForce.Select(cgroup.IsCpuset)) == len(wanted) {
+			return inForce, err
 		}
 	}
-	if !thorough && len(inForce.Select(cgroup.IsCpuset)) == len(wanted) {
-		return inForce, nil
-	}
-	found, err := e.stored(ctx, id)
+	found, err := e.stored(ctx, c.id)
 	if err != nil {
 		return nil, err
 	}
+	wanted.Fit(found)
+	found.Credit(wanted, kernel != nil)
+	if kernel == nil {
+		return found, nil
+	}
+	inForce, err := kernel.Read(wanted)
+	if err != nil {
+		return nil, err
+	}
+	c.respell(inForce, wanted)
 	maps.Copy(found, inForce.Select(func(property string) bool {
 		return inForce[property] != wanted[property] || cgroup.IsCpuset(property) && (!thorough || len(found) == 0)
 	}))

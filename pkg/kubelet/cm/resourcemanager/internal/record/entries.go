@@ -69,7 +69,8 @@ func EmptiedCpuset(old, reported map[string]state.Entry) error {
 }
 
 // Conflict complains if entries give a cgroup property of a container a second
-// value, among themselves or beside another plugin's grant.
+// value, among themselves or beside another plugin's grant. Plugins may share a
+// file with a line for each device, if no setting in it gets two values.
 func Conflict(s Slot, entries map[string]state.Entry, grants iter.Seq2[Slot, *Grant]) error {
 	values := cgroup.Values{}
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
@@ -87,7 +88,11 @@ func Conflict(s Slot, entries map[string]state.Entry, grants iter.Seq2[Slot, *Gr
 			continue
 		}
 		for _, entry := range g.Entries {
-			if ours := values[entry.Property]; ours != "" && entry.Value != "" && ours != entry.Value {
+			// Disks may have swapped numbers since a grant that is yet to be made again.
+			if g.phase == Unconfirmed && cgroup.IsPerDevice(entry.Property) {
+				continue
+			}
+			if ours := values[entry.Property]; cgroup.Contradict(entry.Property, ours, entry.Value) {
 				return fmt.Errorf("it sets %s to %s, which resource plugin %q sets to %s", entry.Property, ours, other.Resource, entry.Value)
 			}
 		}

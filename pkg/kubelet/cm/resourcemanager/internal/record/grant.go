@@ -196,7 +196,7 @@ func (p *Pod) Values(container string, include func(*Grant) bool) cgroup.Values 
 	values := cgroup.Values{}
 	for s, g := range p.grants {
 		if g = g.InForce(); s.Container == container && g != nil && include(g) {
-			maps.Copy(values, g.Values())
+			values.Merge(g.Values())
 		}
 	}
 	return values

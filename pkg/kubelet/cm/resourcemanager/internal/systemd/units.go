@@ -51,7 +51,7 @@ func NewUnits(connect func(context.Context) (Connection, error)) *Units {
 type Correction struct {
 	Unit, Property string
 	Found, Wanted  string
-	// Cause names the runtimes that are known to do this.
+	// Cause names the runtimes that are known to do this. It is empty for a value that none need pass on.
 	Cause string
 }
 
@@ -63,6 +63,7 @@ func (c Correction) String() string {
 type setting struct {
 	property, cause string
 	value           any
+	mayBeRefused    bool
 }
 
 // settingsFor lists what to check. systemd applies cpusets only on cgroup v2.
@@ -70,15 +71,15 @@ func settingsFor(wanted cgroup.Values, unified bool) []setting {
 	var settings []setting
 	addMask := func(property, list string) {
 		if ids, err := cpuset.Parse(list); unified && err == nil && !ids.IsEmpty() {
-			settings = append(settings, setting{property, "runc before 1.1.6 reverses the bytes of a mask that goes above 7", maskOf(ids)})
+			settings = append(settings, setting{property: property, cause: "runc before 1.1.6 reverses the bytes of a mask that goes above 7", value: maskOf(ids)})
 		}
 	}
 	addMask("AllowedCPUs", wanted[pluginapi.PropertyCpusetCpus])
 	addMask("AllowedMemoryNodes", wanted[pluginapi.PropertyCpusetMems])
 	if wanted[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
-		settings = append(settings, setting{"CPUQuotaPerSecUSec", "crun does not lift a unit's quota, and up to 1.21 sets it to 1% of a CPU", uint64(math.MaxUint64)})
+		settings = append(settings, setting{property: "CPUQuotaPerSecUSec", cause: "crun does not lift a unit's quota, and up to 1.21 sets it to 1% of a CPU", value: uint64(math.MaxUint64)})
 	}
-	return settings
+	return append(settings, fileSettings(wanted)...)
 }
 
 // Correct gives a container's unit the wanted values where it has others, and
@@ -101,24 +102,38 @@ func (u *Units) Correct(ctx context.Context, container *cgroup.Container, wanted
 	for _, s := range settings {
 		current, err := connection.GetUnitTypePropertyContext(ctx, unit, "Scope", s.property)
 		// A systemd that is too old for a property does not write its file either.
-		if failure := (dbus.Error{}); errors.As(err, &failure) && failure.Name == "org.freedesktop.DBus.Error.UnknownProperty" {
+		if isError(err, "UnknownProperty") {
 			continue
 		}
 		if err != nil {
 			return nil, fmt.Errorf("reading %s of systemd unit %s: %w", s.property, unit, err)
 		}
-		if found, want := describe(current.Value.Value()), describe(s.value); found != want {
-			corrections = append(corrections, Correction{Unit: unit, Property: s.property, Found: found, Wanted: want, Cause: s.cause})
-			properties = append(properties, systemddbus.Property{Name: s.property, Value: dbus.MakeVariant(s.value)})
+		found, want := describe(current.Value.Value()), describe(s.value)
+		if found == want {
+			continue
 		}
+		property := systemddbus.Property{Name: s.property, Value: dbus.MakeVariant(s.value)}
+		if !s.mayBeRefused {
+			properties = append(properties, property)
+		} else if err := connection.SetUnitPropertiesContext(ctx, unit, true, property); isError(err, "InvalidArgs") {
+			continue
+		} else if err != nil {
+			return nil, fmt.Errorf("setting %s of systemd unit %s: %w", s.property, unit, err)
+		}
+		corrections = append(corrections, Correction{Unit: unit, Property: s.property, Found: found, Wanted: want, Cause: s.cause})
 	}
 	if len(properties) == 0 {
-		return nil, nil
+		return corrections, nil
 	}
 	if err := connection.SetUnitPropertiesContext(ctx, unit, true, properties...); err != nil {
 		return nil, fmt.Errorf("correcting systemd unit %s: %w", unit, err)
 	}
 	return corrections, nil
+}
+
+func isError(err error, name string) bool {
+	var failure dbus.Error
+	return errors.As(err, &failure) && failure.Name == "org.freedesktop.DBus.Error."+name
 }
 
 func (u *Units) connected(ctx context.Context) (Connection, error) {
