@@ -7,8 +7,8 @@ import (
 	"slices"
 )
 
-// Allocation is what a container gets. All of it is optional. Changes to Amounts
-// and Cgroup reach a running container; the rest apply when it is next created.
+// Allocation is what a container gets. All of it is optional. Changes to Amounts,
+// Cgroup and Unified reach a running container; the rest apply when it is next created.
 type Allocation struct {
 	// Amounts is what it takes from the plugin's zones.
 	Amounts     []Amount          `json:"amounts,omitempty"`
@@ -20,6 +20,9 @@ type Allocation struct {
 	// ExclusiveCPUs lists CPUs, usually those of Cgroup.CPUs, that the kubelet keeps
 	// other containers off. Containers of one pod share those that each of them lists.
 	ExclusiveCPUs string `json:"exclusiveCPUs,omitempty"`
+	// Unified holds the values of cgroup v2 files by name, such as "pids.max". A file that
+	// is taken out keeps its last value: to lift a limit, set it to "max". See [CgroupFiles].
+	Unified map[string]string `json:"unified,omitempty"`
 	// Notes are stored for the plugin's own use, and never sent.
 	Notes map[string]string `json:"notes,omitempty"`
 }
@@ -109,13 +112,14 @@ func (g Grant) equal(other Grant) bool {
 	}
 	return g.Resource == other.Resource && g.Container == other.Container && g.Requested == other.Requested && g.Cgroup == other.Cgroup && g.ExclusiveCPUs == other.ExclusiveCPUs &&
 		slices.Equal(g.Amounts, other.Amounts) && slices.Equal(g.Mounts, other.Mounts) && slices.Equal(g.Devices, other.Devices) &&
-		maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes) && g.Replaced == other.Replaced
+		maps.Equal(g.Unified, other.Unified) && maps.Equal(g.Envs, other.Envs) && maps.Equal(g.Annotations, other.Annotations) && maps.Equal(g.Notes, other.Notes) && g.Replaced == other.Replaced
 }
 
 // clone keeps a plugin that edits a grant from editing the SDK's record of it.
 func (g Grant) clone() Grant {
 	g.Amounts, g.Mounts, g.Devices = slices.Clone(g.Amounts), slices.Clone(g.Mounts), slices.Clone(g.Devices)
 	g.Envs, g.Annotations, g.Notes = maps.Clone(g.Envs), maps.Clone(g.Annotations), maps.Clone(g.Notes)
+	g.Unified = maps.Clone(g.Unified)
 	if g.Cgroup.OOMScoreAdj != nil {
 		g.Cgroup.OOMScoreAdj = new(*g.Cgroup.OOMScoreAdj)
 	}

@@ -31,6 +31,10 @@ type Plugin struct {
 	// pods, which otherwise seem to request neither. They then wait for the plugin.
 	GuaranteedDaemonSets bool
 
+	// Needs lists what the plugin cannot work without. A kubelet that lacks any of it
+	// does not register the plugin, and both are told why; see [RegistrationError].
+	Needs []Capability
+
 	// Zones says how much there is, and where. It is called by [Start] and after
 	// each [Server.Refresh].
 	Zones func() []Zone

@@ -53,6 +53,8 @@ type Request struct {
 	// TakenCPUs lists the CPUs that the kubelet knows to be exclusive to other pods.
 	// After a loss of state it has some that no grant accounts for yet.
 	TakenCPUs string
+	// Capabilities lists what the kubelet can do, for a plugin that can do without.
+	Capabilities []Capability
 }
 
 // ContainerRequests is all that one container requests.

@@ -48,7 +48,11 @@ func (s *service) GetResourcePluginOptions(context.Context, *api.Empty) (*api.Re
 	}, nil
 }
 
-func (s *service) GetFeatures(context.Context, *extension.GetFeaturesRequest) (*extension.GetFeaturesResponse, error) {
+func (s *service) GetFeatures(ctx context.Context, _ *extension.GetFeaturesRequest) (*extension.GetFeaturesResponse, error) {
+	// Every kubelet takes an error here for a failed registration, and reports its text.
+	if err := lacking(ctx, s.plugin.Needs...); err != nil {
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
 	return &extension.GetFeaturesResponse{AllContainers: s.plugin.AllContainers, PushesUpdates: true, PodRequests: true, GuaranteedDaemonSets: s.plugin.GuaranteedDaemonSets}, nil
 }
 
@@ -84,6 +88,10 @@ func (s *service) Allocate(ctx context.Context, in *api.ResourceRequest) (*api.R
 		return nil, toStatus(err)
 	}
 	grant := current.entries[containerKey{in.PodUid, in.ContainerName}].grant
+	if err := lacking(ctx, CgroupFiles); err != nil && len(grant.Unified) > 0 {
+		logger.Error("Cannot set the cgroup v2 files of an allocation", "err", err)
+		return nil, status.Error(codes.FailedPrecondition, err.Error())
+	}
 	logger.Debug("Allocated", "nodes", grant.Nodes(), "cgroup", grant.Cgroup)
 	if err := grpc.SetTrailer(ctx, metadata.Pairs(extension.RevisionTrailer, strconv.FormatUint(current.revision, 10))); err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())

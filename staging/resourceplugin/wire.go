@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"strconv"
 	"strings"
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/cgroupfile"
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -32,6 +34,7 @@ func decodeRequest(ctx context.Context, in *api.ResourceRequest) (Request, error
 		Labels:      in.Labels,
 		Annotations: in.Annotations,
 	}
+	request.Capabilities = capabilitiesOf(ctx)
 	if in.PodUid == "" || in.ContainerName == "" {
 		return Request{}, errors.New("the request lacks a pod UID or a container name")
 	}
@@ -140,7 +143,7 @@ func encodeAllocation(grant Grant) *api.ResourceAllocation {
 		ownProperty = api.PropertyCpusetMems
 	}
 	entries := map[string]*api.ResourceAllocationInfo{grant.Resource: own}
-	for _, p := range properties(grant.Cgroup) {
+	for _, p := range append(properties(grant.Cgroup), fileProperties(grant.Unified)...) {
 		if p.value == "" {
 			continue
 		}
@@ -183,6 +186,18 @@ func properties(c Cgroup) []property {
 		{api.PropertyMemorySwapLimitInBytes, "-swap-limit", number(c.MemorySwapLimit)},
 		{api.PropertyOomScoreAdj, "-oom-score", score},
 	}
+}
+
+func fileProperties(unified map[string]string) (list []property) {
+	for _, name := range slices.Sorted(maps.Keys(unified)) {
+		file, suffix := cgroupfile.File(name), "-"+name
+		if file.Check() != nil {
+			// The kubelet is to complain of the file's name, not of the entry's.
+			suffix = "-file"
+		}
+		list = append(list, property{file.Property(), suffix, unified[name]})
+	}
+	return list
 }
 
 // encodeAmounts gives each amount the attributes of its zone.

@@ -26,6 +26,7 @@ var fullGrant = Grant{
 		Mounts:        []Mount{{HostPath: "/host", ContainerPath: "/in", ReadOnly: true}},
 		Devices:       []Device{{HostPath: "/dev/null", ContainerPath: "/dev/x", Permissions: "rw"}},
 		ExclusiveCPUs: "2",
+		Unified:       map[string]string{"pids.max": "5"},
 		Notes:         map[string]string{"secret": "private"},
 	},
 }
@@ -40,6 +41,7 @@ func TestEveryPropertyHasAnEntryOfItsOwn(t *testing.T) {
 	require.Equal(t, map[string]string{
 		"": "CpusetCpus=2-3", "-mems": "CpusetMems=1", "-quota": "CpuQuota=-1", "-period": "CpuPeriod=1000", "-shares": "CpuShares=2",
 		"-limit": "MemoryLimitInBytes=3", "-swap-limit": "MemorySwapLimitInBytes=4", "-oom-score": "OomScoreAdj=0",
+		"-pids.max": "Unified/pids.max=5",
 	}, values)
 	own := entries[slots]
 	require.EqualValues(t, 3, own.AllocatedQuantity)
@@ -90,7 +92,7 @@ func TestTheFirstStateFormatOpens(t *testing.T) {
 		require.Len(t, state.Grants(slots), 1)
 		grant, _ := state.Grant(slots, fullGrant.Container)
 		stored := fullGrant
-		stored.ExclusiveCPUs = ""
+		stored.ExclusiveCPUs, stored.Unified = "", nil
 		require.Equal(t, stored, grant)
 		return nil
 	}))

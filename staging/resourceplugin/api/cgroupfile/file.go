@@ -21,7 +21,7 @@ const (
 )
 
 var (
-	fileName = regexp.MustCompile(`^[a-z][a-z0-9_]*(\.[A-Za-z0-9_]+)+$`)
+	fileName = regexp.MustCompile(`^[a-z][a-z0-9_]*(\.[A-Za-z0-9_]*[A-Za-z0-9])+$`)
 	// notSettings are parts of the names of files that report something, or act when written.
 	notSettings = []string{"capacity", "current", "effective", "events", "numa_stat", "peak", "pressure", "reclaim", "stat"}
 	coveredBy   = map[string]string{
