@@ -62,3 +62,11 @@ func TestLeavesAloneWhatIsNotThere(t *testing.T) {
 	assert.Empty(t, correct(t, "fab", nil, wanted), "the cgroupfs driver")
 	assert.Empty(t, correct(t, "fab.scope", fakeUnit{}, wanted), "an old systemd")
 }
+
+func TestGivesAUnitTheFilesThatAReloadWouldReset(t *testing.T) {
+	unit := fakeUnit{"IOWeight": uint64(math.MaxUint64), "MemoryHigh": uint64(4096), "CPUWeight": uint64(20), "TasksMax": uint64(7)}
+	wanted := cgroup.Values{"Unified/io.weight": "300\n8:0 50", "Unified/memory.high": "max", "Unified/cpu.idle": "1", "Unified/pids.max": "7"}
+	assert.Len(t, correct(t, "fab.scope", unit, wanted), 3)
+	assert.Equal(t, fakeUnit{"IOWeight": uint64(300), "MemoryHigh": uint64(math.MaxUint64), "CPUWeight": uint64(0), "TasksMax": uint64(7)}, unit)
+	assert.Empty(t, correct(t, "fab.scope", nil, cgroup.Values{"Unified/io.max": "8:0 wbps=5"}), "systemd leaves that alone")
+}
