@@ -1,4 +1,4 @@
-// Command numa-plugins serves the bundled cpu, memory, nic and pcie resource plugins.
+// Command numa-plugins serves the bundled cpu, memory, nic, pcie and disk resource plugins.
 package main
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/disk"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pcie"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
@@ -34,6 +35,7 @@ type config struct {
 	Memory pinning.MemoryConfig `json:"memory"`
 	NIC    nic.Config           `json:"nic"`
 	PCIe   pcie.Config          `json:"pcie"`
+	Disk   disk.Config          `json:"disk"`
 }
 
 type options struct {
@@ -64,11 +66,11 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 	var o options
 	flags := pflag.NewFlagSet("numa-plugins", pflag.ContinueOnError)
 	flags.SetOutput(stdout)
-	flags.StringSliceVar(&o.plugins, "plugins", []string{"cpu", "memory"}, "plugins to serve: cpu, memory (which includes huge pages), nic and pcie")
+	flags.StringSliceVar(&o.plugins, "plugins", []string{"cpu", "memory"}, "plugins to serve: cpu, memory (which includes huge pages), nic, pcie and disk")
 	flags.StringVar(&o.configFile, "config", "", "YAML or JSON file of settings")
 	flags.StringVar(&o.rootDir, "kubelet-root-dir", resourceplugin.DefaultKubeletRootDir, "the kubelet's --root-dir")
 	flags.StringVar(&o.stateDir, "state-dir", "", "where allocations are kept (default plugins/numa-plugins under the kubelet's root)")
-	flags.StringVar(&o.hostRoot, "host-root", "/", "where the host's proc, sys and run are, for cpu.isolation")
+	flags.StringVar(&o.hostRoot, "host-root", "/", "where the host's proc, sys and run are, for cpu.isolation, and its dev/disk")
 	flags.StringVar(&o.kubeletConfig, "from-kubelet-config", "", "print the settings that match the static managers in a kubelet's configuration file, and exit")
 	flags.BoolVar(&o.check, "check", false, "check the settings against this machine, print what would be offered, and exit")
 	flags.StringVar(&o.metricsAddress, "metrics-address", "", "serve Prometheus metrics at /metrics on this address, such as :9464")
@@ -82,11 +84,11 @@ func parseFlags(args []string, stdout io.Writer) (options, error) {
 		return o, fmt.Errorf("unexpected argument %q; see --help", flags.Arg(0))
 	}
 	if len(o.plugins) == 0 {
-		return o, errors.New("--plugins: want at least one of cpu, memory, nic and pcie")
+		return o, errors.New("--plugins: want at least one of cpu, memory, nic, pcie and disk")
 	}
 	for _, name := range o.plugins {
-		if !slices.Contains([]string{"cpu", "memory", "nic", "pcie"}, name) {
-			return o, fmt.Errorf("--plugins: unknown plugin %q: want cpu, memory, nic or pcie", name)
+		if !slices.Contains([]string{"cpu", "memory", "nic", "pcie", "disk"}, name) {
+			return o, fmt.Errorf("--plugins: unknown plugin %q: want cpu, memory, nic, pcie or disk", name)
 		}
 	}
 	if o.stateDir == "" {
@@ -175,6 +177,9 @@ func newService(o options, c config, hardware *machine.Follower, logger *slog.Lo
 		if err := s.addPCIe(c.PCIe); err != nil {
 			return nil, err
 		}
+	}
+	if err := s.addDisks(o, c.Disk); err != nil {
+		return nil, err
 	}
 	if slices.Contains(o.plugins, "nic") {
 		var bandwidth resourceplugin.Plugin

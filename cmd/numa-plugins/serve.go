@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/disk"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pcie"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
@@ -24,6 +25,8 @@ type service struct {
 	pinner   *pinning.Pinner
 	pcie     *pcie.Chooser
 	plugins  []resourceplugin.Plugin
+	// disks is nil without the disk plugin.
+	disks *disk.Set
 }
 
 // run serves until ctx ends or the server fails. A server's plugins are fixed, so the
@@ -71,6 +74,9 @@ func (s *service) serve(ctx context.Context, since *machine.Topology) error {
 				s.options.Logger.Error("Changes to NICs will not be seen until a restart", "err", err)
 			}
 		})
+	}
+	if s.disks != nil {
+		watchers.Go(func() { s.watchDisks(ctx, server) })
 	}
 	server.Wait()
 	return server.Err()

@@ -24,7 +24,7 @@ seLinuxOptions:
 
 plugins:
   enabled: true
-  # Any of cpu, memory, nic and pcie.
+  # Any of cpu, memory, nic, pcie and disk.
   serve: [cpu, memory]
   # The configuration file of numa-plugins, such as cpu: {reservedCPUs: "0-1"}.
   config: {}

@@ -1,8 +1,14 @@
-{{/* The host's folders that the settings of cpu.isolation need, by volume name. It takes the root context. */}}
+{{/* The host's folders that the settings of cpu.isolation and disk need, by volume name. It takes the root context. */}}
 
 {{- define "resourceplugins.hostFolders" -}}
 {{- $plugins := .Values.plugins }}
 {{- $isolation := dig "cpu" "isolation" dict ($plugins.config | default dict) | default dict }}
+{{- if has "disk" $plugins.serve }}
+# It holds only links, so no device can be opened through it.
+host-disks:
+  hostPath: {path: /dev/disk, type: DirectoryOrCreate}
+  mount: {readOnly: true}
+{{- end }}
 {{- if has "cpu" $plugins.serve }}
 {{- $on := dict }}
 {{- range $key, $value := $isolation }}
