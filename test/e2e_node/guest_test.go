@@ -28,6 +28,8 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 	It("a plugin sets every property of a v2 cgroup", func(ctx context.Context) {
 		expectEveryCgroupProperty(ctx, n, "1")
 	})
+	Describe("cgroup v2 files", func() { cgroupFileSpecs(&n) })
+	Describe("the bundled disk plugin", func() { diskSpecs(&n) })
 	It("a node in namespaces gets a v2 cgroup of its own, and removes it", func(ctx context.Context) {
 		expectNamespacesOnCgroupV2(ctx, n)
 	})

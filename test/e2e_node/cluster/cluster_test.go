@@ -66,6 +66,7 @@ var _ = Describe("The cluster of make cluster", Label("workloads"), Ordered, Con
 	})
 
 	Describe("under systemd", func() { runtimeSpecs(&s) })
+	Describe("with cgroup v2 files", func() { cgroupFileSpecs(&s) })
 	Describe("with controllers and a scheduler", func() { schedulingSpecs(&s) })
 	Describe("with a DRA driver", func() { claimSpecs(&s) })
 	Describe("with cpu.isolation", func() { isolationSpecs(&s) })

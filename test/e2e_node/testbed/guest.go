@@ -13,6 +13,7 @@ import (
 // guest runs a node in QEMU.
 type guest struct {
 	kernel, initramfs, disk string
+	spares                  *spareDisks
 	shape
 }
 
@@ -39,6 +40,7 @@ func newGuest(ctx context.Context, root, output string, shape shape) (machine, e
 		kernel:    filepath.Join(output, "testbed/guest/vmlinuz"),
 		initramfs: filepath.Join(output, "testbed/guest/initramfs"),
 		disk:      filepath.Join(filepath.Dir(root), "disk"),
+		spares:    &spareDisks{SpareDiskB, SpareDiskA},
 		shape:     shape,
 	}
 	if _, err := os.Stat(g.initramfs); err != nil {
@@ -69,10 +71,11 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		// "unsafe" only ignores flushes to the host's disk. Killing QEMU loses
 		// what is in the guest's page cache, as a power cut does.
 		"-drive", "if=none,id=disk,format=raw,cache=unsafe,file=" + filepath.Base(g.disk),
-		"-device", "virtio-blk-pci,drive=disk,bus=pcie.0,num-queues=1",
+		"-device", "virtio-blk-pci,drive=disk,bus=pcie.0,num-queues=1,serial=" + RootDisk,
 		"-chardev", "socket,id=link,fd=3",
 		"-device", "virtio-serial-pci,bus=pcie.0,max_ports=2", "-device", "virtserialport,chardev=link",
 	}
+	args = append(args, g.spares.nextBoot()...)
 	if hasHardwareKVM() {
 		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
 	} else {

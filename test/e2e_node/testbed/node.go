@@ -92,6 +92,7 @@ type Node struct {
 	running     *hostProcess
 	agent       *agent.Client
 	runtimeConn *grpc.ClientConn
+	containerd  *Process
 	kubelet     *Process
 	forwarded   []net.Listener
 }
@@ -187,7 +188,7 @@ func (n *Node) boot(ctx context.Context) error {
 		return n.awaitServices(ctx)
 	}
 	n.progress("Starting containerd")
-	return n.startRuntime(ctx)
+	return n.startRuntime(ctx, "")
 }
 
 func (n *Node) halt() error {

@@ -50,18 +50,25 @@ const networkConfig = `{
   }]
 }`
 
-func (n *Node) startRuntime(ctx context.Context) error {
+// RestartRuntime restarts containerd with more text at the end of its configuration, until the next boot.
+func (n *Node) RestartRuntime(ctx context.Context, moreConfig string) error {
+	if err := errors.Join(n.runtimeConn.Close(), n.containerd.Stop(ctx)); err != nil {
+		return err
+	}
+	return n.startRuntime(ctx, moreConfig)
+}
+
+func (n *Node) startRuntime(ctx context.Context, moreConfig string) (err error) {
 	if err := errors.Join(
-		n.WriteFile(ctx, containerdConfigPath, []byte(containerdConfig)),
+		n.WriteFile(ctx, containerdConfigPath, []byte(containerdConfig+moreConfig)),
 		n.WriteFile(ctx, networkConfigPath, []byte(networkConfig)),
 	); err != nil {
 		return err
 	}
-	containerd, err := n.StartProgram(ctx, "containerd")
-	if err != nil {
+	if n.containerd, err = n.StartProgram(ctx, "containerd"); err != nil {
 		return err
 	}
-	return n.awaitRuntime(ctx, containerd.exited, containerd.log)
+	return n.awaitRuntime(ctx, n.containerd.exited, n.containerd.log)
 }
 
 func (n *Node) awaitRuntime(ctx context.Context, exited <-chan struct{}, log string) (err error) {

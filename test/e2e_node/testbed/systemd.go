@@ -59,7 +59,7 @@ options = {SystemdCgroup = true, BinaryName = %q}
 		"kubeadm": filepath.Join(testbed, "bin/kubeadm"),
 		"kubelet": filepath.Join(testbed, "programs", UnpatchedKubelet),
 	}
-	for _, name := range []string{"node-agent", "containerd", "containerd-shim-runc-v2", "ctr"} {
+	for _, name := range []string{"node-agent", "scripted-plugin", "containerd", "containerd-shim-runc-v2", "ctr"} {
 		programs[name] = filepath.Join(testbed, "programs", name)
 	}
 	programs["device-drivers"] = filepath.Join(filepath.Dir(testbed), "bin/device-drivers")
