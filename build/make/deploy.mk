@@ -31,6 +31,7 @@ manifests: ## Render the Helm chart into deploy/manifests.yaml
 verify-deploy:
 	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS)
 	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS) --values deploy/examples/values.yaml
+	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS) --values deploy/examples/values-disk.yaml
 	$(HELM) lint --quiet --strict $(CHART) $(CHART_FLAGS) --set alerts.enabled=true,plugins.metricsPort=9464,plugins.probes=false
 	$(PROMTOOL) check rules $(CHART)/alerts.yaml
 	$(PROMTOOL) test rules deploy/alerts_test.yaml
