@@ -83,6 +83,16 @@ func (c *Container) write(path, file, value string) error {
 	return errors.Join(err, out.Close())
 }
 
+// KeepOOMGroup returns a function that turns the cgroup's memory.oom.group on again, if it is on now.
+// The kubelet sets that file, and systemd clears it whenever the unit is given any value.
+func (c *Container) KeepOOMGroup() (restore func() error) {
+	const file = "memory.oom.group"
+	if value, _ := c.text(c.paths[0], anyController, file); value != on {
+		return func() error { return nil }
+	}
+	return func() error { return c.write(c.paths[0], file, on) }
+}
+
 // Idle reports whether any level of the cgroup is in the idle class.
 func (c *Container) Idle() bool {
 	return c.unified && slices.ContainsFunc(c.paths, func(path string) bool {

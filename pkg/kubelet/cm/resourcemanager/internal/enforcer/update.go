@@ -205,8 +205,12 @@ func (e *Enforcer) writeUnit(ctx context.Context, key Key, c *container, values 
 	if kernel == nil || kernel.Unit() == "" {
 		return nil, nil
 	}
+	restore := kernel.KeepOOMGroup()
 	// systemd writes the unit's CPUs to the kernel whenever it is given a value.
 	e.fence.Write(c.fenced, func(cpus string) { corrections, err = e.units.Correct(ctx, kernel, values(cpus)) })
+	if len(corrections) > 0 {
+		err = errors.Join(err, restore())
+	}
 	return corrections, err
 }
 
