@@ -25,7 +25,7 @@ var idleUnit = regexp.MustCompile(`CPUWeight=(0|idle)\n`)
 func cgroupFileSpecs(s *site) {
 	It("keeps them through changes, a resize and each daemon-reload, with each runtime", func(ctx context.Context) {
 		scenario := cgroupfiles.Start(ctx, s.worker, testbed.DebianRunc, testbed.CurrentRunc, testbed.Crun)
-		for _, step := range []struct {
+		for i, step := range []struct {
 			name string
 			run  func(context.Context)
 		}{{"the start", func(context.Context) {}}, {"a change", scenario.Change}, {"a resize", scenario.Resize}, {"leaving the idle class", scenario.Wake}} {
@@ -38,6 +38,9 @@ func cgroupFileSpecs(s *site) {
 					files := scenario.Printed(pod)
 					g.Expect(unit).To(ContainSubstring("IOWeight=%s\n", strings.TrimPrefix(files["io.weight"], "default ")), pod.Name)
 					g.Expect(idleUnit.MatchString(unit)).To(Equal(files["cpu.idle"] == "1"), "%s has %s", pod.Name, unit)
+					if i == 0 {
+						g.Expect(s.mainOf(ctx, pod).ReadFile(ctx, "/sys/fs/cgroup/memory.oom.group")).To(Equal("1"), "the kubelet's own value for %s", pod.Name)
+					}
 				}
 				scenario.InForce(g, ctx)
 			}).Should(Succeed())
