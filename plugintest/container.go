@@ -21,6 +21,8 @@ type Container struct {
 
 	// Cgroup holds the values that are in force, without those that the kubelet itself derives from requests and limits.
 	Cgroup resourceplugin.Cgroup
+	// Unified holds its cgroup v2 files by name, in the kubelet's spelling.
+	Unified map[string]string
 	// ExclusiveCPUs lists the CPUs that the kubelet keeps other pods off.
 	ExclusiveCPUs string
 	// Nodes lists the NUMA nodes that the kubelet told plugins to use. It is empty for no preference.
@@ -65,6 +67,7 @@ func (n *Node) Container(pod, name string) Container {
 				continue
 			}
 			c.ExclusiveCPUs = status.ExclusiveCpus
+			c.Unified = filesOf(last.resources.Unified, status.Allocations)
 			for _, allocation := range status.Allocations {
 				for _, node := range allocation.NumaNodes {
 					nodes |= numa.MaskOf(int(node))
