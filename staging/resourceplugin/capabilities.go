@@ -13,8 +13,13 @@ import (
 // Capability is something that not every kubelet can do.
 type Capability string
 
-// CgroupFiles is setting [Allocation.Unified]. It also takes a node with cgroup v2.
-const CgroupFiles Capability = "CgroupFiles"
+// The capabilities.
+const (
+	// CgroupFiles is setting [Allocation.Unified]. It also takes a node with cgroup v2.
+	CgroupFiles Capability = "CgroupFiles"
+	// GuaranteedDaemonSets is heeding the field of that name in [Plugin].
+	GuaranteedDaemonSets Capability = "GuaranteedDaemonSets"
+)
 
 // prerequisite is a word that the kubelet must have sent, and what its absence means.
 type prerequisite struct{ word, otherwise string }
@@ -23,6 +28,9 @@ var prerequisites = map[Capability][]prerequisite{
 	CgroupFiles: {
 		{extension.CapabilityUnified, "it is from before plugins could set cgroup v2 files, and must be upgraded"},
 		{extension.CapabilityCgroupV2, "its node runs cgroup v1, and cgroup v2 files need cgroup v2"},
+	},
+	GuaranteedDaemonSets: {
+		{extension.CapabilityGuaranteedDaemonSets, "it never tells plugins of DaemonSet pods' cpu and memory, and must be upgraded"},
 	},
 }
 

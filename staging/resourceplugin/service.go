@@ -53,6 +53,9 @@ func (s *service) GetFeatures(ctx context.Context, _ *extension.GetFeaturesReque
 	if err := lacking(ctx, s.plugin.Needs...); err != nil {
 		return nil, status.Error(codes.FailedPrecondition, err.Error())
 	}
+	if err := lacking(ctx, GuaranteedDaemonSets); err != nil && s.plugin.GuaranteedDaemonSets {
+		s.logger.Warn("Serving without a feature", "err", err)
+	}
 	return &extension.GetFeaturesResponse{AllContainers: s.plugin.AllContainers, PushesUpdates: true, PodRequests: true, GuaranteedDaemonSets: s.plugin.GuaranteedDaemonSets}, nil
 }
 

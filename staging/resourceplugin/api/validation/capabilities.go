@@ -8,11 +8,12 @@ import (
 	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 )
 
-// WithCapabilities returns a context whose calls tell a plugin what it may answer with these cgroups.
+// WithCapabilities returns a context whose calls tell a plugin what a kubelet with these cgroups can do.
 func (c Cgroups) WithCapabilities(ctx context.Context) context.Context {
-	ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityUnified)
+	const key = extension.CapabilitiesMetadata
+	pairs := []string{key, extension.CapabilityUnified, key, extension.CapabilityGuaranteedDaemonSets}
 	if !c.V1 {
-		ctx = metadata.AppendToOutgoingContext(ctx, extension.CapabilitiesMetadata, extension.CapabilityCgroupV2)
+		pairs = append(pairs, key, extension.CapabilityCgroupV2)
 	}
-	return ctx
+	return metadata.AppendToOutgoingContext(ctx, pairs...)
 }

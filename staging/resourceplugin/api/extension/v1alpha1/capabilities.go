@@ -11,4 +11,6 @@ const (
 	CapabilityUnified = "unified-properties"
 	// CapabilityCgroupV2 means that its node runs cgroup v2.
 	CapabilityCgroupV2 = "cgroup-v2"
+	// CapabilityGuaranteedDaemonSets means that it heeds the feature guaranteed_daemon_sets.
+	CapabilityGuaranteedDaemonSets = "guaranteed-daemon-sets"
 )
