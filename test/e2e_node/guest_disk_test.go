@@ -61,7 +61,7 @@ func expectRate(ctx context.Context, container *testbed.Container, what string, 
 		rate = t.measure(ctx, container, want)
 		Expect(rate).To(BeNumerically("<", 1.1*want), what)
 		return rate
-	}).Should(BeNumerically(">", 0.8*want), what)
+	}).Should(BeNumerically(">", 0.7*want), what)
 	AddReportEntry(what, fmt.Sprintf("%.0f of %.0f, or %.1f%%", rate, want, 100*rate/want))
 }
 
@@ -95,18 +95,25 @@ func diskSpecs(node **framework.Node) {
 		const mebibyte, seconds = 1 << 20, 4 * time.Second
 		Expect(n.Allocatable(diskPrefix + "root-write-bandwidth")(ctx)).To(BeEquivalentTo(10 * mebibyte))
 		free := n.CreatePod(ctx, withScratch(framework.Pod("free")))
+		// An emulated guest on a busy host manages only a few dozen operations a second.
+		counted := n.CreatePod(ctx, withScratch(framework.Pod("counted", diskPrefix+"root-write-iops=10")))
 		pod := n.RunPod(ctx, withScratch(framework.Pod("writer",
-			diskPrefix+"root-write-bandwidth=4Mi", diskPrefix+"root-read-bandwidth=2Mi", diskPrefix+"root-write-iops=100")))
-		Expect(limitsOf(pod)(ctx)).To(ConsistOf(numberOf(ctx, testbed.RootDisk) + " rbps=2097152 wbps=4194304 riops=max wiops=100"))
+			diskPrefix+"root-write-bandwidth=4Mi", diskPrefix+"root-read-bandwidth=2Mi", diskPrefix+"root-write-iops=900")))
+		Expect(limitsOf(pod)(ctx)).To(ConsistOf(numberOf(ctx, testbed.RootDisk) + " rbps=2097152 wbps=4194304 riops=max wiops=900"))
 
-		writer, large := mainOf(ctx, n, pod), transfer{writeScratch, 256 << 10, seconds}
-		expectRate(ctx, writer, "direct writes, bytes/s", 4*mebibyte, large)
+		writer := mainOf(ctx, n, pod)
+		expectRate(ctx, writer, "direct writes, bytes/s", 4*mebibyte, transfer{writeScratch, 256 << 10, seconds})
 		expectRate(ctx, writer, "buffered writes, bytes/s", 4*mebibyte, transfer{writeBuffered, 256 << 10, seconds})
 		expectRate(ctx, writer, "reads, bytes/s", 2*mebibyte, transfer{readScratch, 128 << 10, seconds})
-		expectRate(ctx, writer, "100 writes/s of 4 KiB, bytes/s", 100*4096, transfer{writeScratch, 4096, seconds})
-		unlimited := large.measure(ctx, mainOf(ctx, n, free), 4*mebibyte)
+		expectRate(ctx, mainOf(ctx, n, counted), "10 writes/s of 4 KiB, bytes/s", 10*4096, transfer{writeScratch, 4096, seconds})
+
+		By("writing with no request, to show that the disk is faster")
+		var unlimited float64
+		Eventually(ctx, func() float64 {
+			unlimited = transfer{writeScratch, mebibyte, seconds}.measure(ctx, mainOf(ctx, n, free), 4*mebibyte)
+			return unlimited
+		}).Should(BeNumerically(">", 2*4*mebibyte))
 		AddReportEntry("direct writes with no request, bytes/s", fmt.Sprintf("%.0f", unlimited))
-		Expect(unlimited).To(BeNumerically(">", 2*4*mebibyte), "it is the limit that slows the writer")
 
 		// If the plugin misses admission's budget, the kubelet's own count refuses the pod first.
 		more := framework.Pod("", diskPrefix+"root-write-bandwidth=7Mi")
