@@ -135,6 +135,7 @@ func diskSpecs(node **framework.Node) {
 		Expect(n.Reboot(ctx)).To(Succeed())
 		Expect(numberOf(ctx, testbed.SpareDiskB)).To(Equal(before))
 		startPlugins(ctx)
+		n.WaitForPlugins(ctx, diskPrefix+"a-write-bandwidth", diskPrefix+"b-write-bandwidth")
 		expectLimits()
 		Expect(n.PodEvents(pod, "ResourcePluginInvalidAnswer")(ctx)).To(BeEmpty())
 	})
