@@ -22,6 +22,7 @@ import (
 	internalapi "k8s.io/cri-api/pkg/apis"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/wrappertest"
 	"k8s.io/kubernetes/pkg/kubelet/status"
+	"k8s.io/kubernetes/pkg/kubelet/volumemanager"
 )
 
 func TestResourcePluginRuntimeKnowsEveryMethod(t *testing.T) {
@@ -43,5 +44,14 @@ func TestResourcePluginStatusKnowsEveryMethod(t *testing.T) {
 			ClearSchedulerEvaluationCompletedCondition GetPodResizeConditions GetPodStatus IsPodResizeDeferred IsPodResizeInfeasible
 			RemoveOrphanedStatuses SetContainerReadiness SetContainerStartup SetPodResizeInProgressCondition SetPodVolumeHealth
 			ShouldClearSchedulerEvaluationCompleted Start TerminatePod SetPodResizePendingCondition`,
+	})
+}
+
+func TestResourcePluginVolumesKnowEveryMethod(t *testing.T) {
+	wrappertest.Check[volumemanager.VolumeManager, resourcePluginVolumes](t, wrappertest.Methods{
+		Overridden: `WaitForAttachAndMount`,
+		PassedThrough: `EffectiveEphemeralVolumeLimit GetExtraSupplementalGroupsForPod GetMountedVolumesForPod GetPodVolumeStatuses
+			GetPossiblyMountedVolumesForPod GetVolumesInUse HasPossiblyMountedVolumesForPod MarkVolumesAsReportedInUse
+			ReconcilerStatesHasBeenSynced ResizeEphemeralVolume Run VolumeIsAttached WaitForAllPodsUnmount WaitForUnmount`,
 	})
 }

@@ -27,6 +27,7 @@ import (
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
 	"k8s.io/kubernetes/pkg/features"
 	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/numa"
+	"k8s.io/kubernetes/pkg/kubelet/cm/resourcemanager/wrappertest"
 )
 
 // mergeCaseNodes bounds the NUMA node IDs of a mergeCase.
@@ -164,4 +165,8 @@ func BenchmarkResourcePluginsMerge(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestResourcePluginsSteeringKnowsEveryMethod(t *testing.T) {
+	wrappertest.Check[Policy, steeredPolicy](t, wrappertest.Methods{Overridden: `Merge`, PassedThrough: `Name UsesHintScores`})
 }
