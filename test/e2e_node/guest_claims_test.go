@@ -100,6 +100,7 @@ var _ = Describe("A pod's own topology policy", func() {
 		By("remembering another admit handler's refusal")
 		expectFailure(ctx, n, n.CreatePod(ctx, framework.Pod("huge", "memory=100Ti")), "OutOfmemory", "")
 		Expect(n.Run(ctx, "resourcectl", "explain", "huge")).To(ContainSubstring("Refused (OutOfmemory)"))
-		Expect(n.Run(ctx, "resourcectl", "explain", "nobody")).Error().To(MatchError(ContainSubstring(`no pod "nobody"`)))
+		_, err := n.Run(ctx, "resourcectl", "explain", "nobody")
+		Expect(err).To(MatchError(ContainSubstring(`no pod "nobody"`)))
 	})
 })
