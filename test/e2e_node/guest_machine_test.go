@@ -59,6 +59,5 @@ var _ = Describe("The bundled plugins on a machine with two nodes", framework.Gu
 		Eventually(ctx, n.Allocatable(hugePages2Mi)).Should(BeEquivalentTo(16 << 20))
 		pod := n.CreatePod(ctx, framework.Pod("pages", "cpu=1", "memory=64Mi", fmt.Sprint(hugePages2Mi, "=4Mi")))
 		Expect(n.Birth(ctx, pod, framework.Main).MemoryNodes).To(Equal("1"))
-		Expect(n.Run(ctx, "sh", "-c", "find /sys/fs/cgroup -path '*/kubepods/hugetlb.2MB.max' | xargs cat")).To(Equal("16777216\n"))
 	})
 })

@@ -54,7 +54,6 @@ type pluginContainerManager struct {
 	*containerManagerImpl
 	logger       klog.Logger
 	manager      *resourcemanager.Manager
-	podsCgroup   *podsCgroup
 	retryResizes func(context.Context)
 	// unaligned, under the topology policy none, admits the pods that ask for no other.
 	unaligned lifecycle.PodAdmitHandler
@@ -74,7 +73,6 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	policies := topologymanager.NewPolicies(logger, policy, cm.TopologyManagerPolicyOptions, func(options topologymanager.PolicyOptions) (*topologymanager.NUMAInfo, error) {
 		return topologymanager.NewNUMAInfo(machine.Topology, options)
 	})
-	pods := &podsCgroup{cm: cm, logger: logger}
 	managerConfig := resourcemanager.Config{
 		Settings:           cm.ResourcePlugins,
 		Dir:                filepath.Join(cm.KubeletRootDir, "resource-plugins"),
@@ -84,7 +82,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 		CPUNodes:           map[int]int{},
 		Devices:            devicemanager.ForResourcePlugins(cm.deviceManager),
 		System:             os.DirFS("/sys/devices/system"),
-		AllowCPUs:          pods.allowCPUs,
+		AllowCPUs:          func(cpus cpuset.CPUSet) error { return cm.allowCPUs(logger, cpus) },
 		BootID:             machine.BootID,
 		ReservedProperties: map[string]string{},
 		TopologyPolicy:     policy.Name(),
@@ -123,7 +121,7 @@ func withResourcePlugins(logger klog.Logger, cm *containerManagerImpl, machine *
 	if err != nil {
 		return nil, err
 	}
-	decorated := &pluginContainerManager{containerManagerImpl: cm, logger: logger, manager: manager, podsCgroup: pods, retryResizes: func(context.Context) {}}
+	decorated := &pluginContainerManager{containerManagerImpl: cm, logger: logger, manager: manager, retryResizes: func(context.Context) {}}
 	// As the last provider, it learns an affinity only once the others have allocated.
 	decorated.addHintProvider()
 	decorated.steer(policies)

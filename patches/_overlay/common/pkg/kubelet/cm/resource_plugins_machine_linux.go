@@ -19,98 +19,59 @@ package cm
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/klog/v2"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
-	kubetypes "k8s.io/kubernetes/pkg/kubelet/types"
 	"k8s.io/utils/cpuset"
 )
 
-// podsCgroup is the parent of all pods' cgroups. The kubelet confines it to the CPUs
-// and huge pages that the machine had at its start, and plugins give out later ones too.
-type podsCgroup struct {
-	cm     *containerManagerImpl
-	logger klog.Logger
+// The kubelet reads the machine once, at its start, and plugins give out later CPUs and huge pages too.
 
-	mutex sync.Mutex
-	// hugePages holds the limits that have changed since, by page size.
-	hugePages map[int64]int64
-}
+// unboundedHugePages is the limit at which the QoS manager keeps the parent of all pods' cgroups.
+const unboundedHugePages = 1 << 62
 
-// limits returns what the cgroup has now. An update must repeat every huge page
-// limit, since it sets those that it leaves out to zero.
-func (c *podsCgroup) limits() *ResourceConfig {
-	allocatable := c.cm.internalCapacity
-	if c.cm.EnforceNodeAllocatable.Has(kubetypes.NodeAllocatableEnforcementKey) {
-		allocatable = c.cm.getNodeAllocatableInternalAbsolute()
-	}
-	limits := c.cm.getCgroupConfig(allocatable, false)
-	maps.Copy(limits.HugePageLimit, c.hugePages)
-	return limits
-}
-
-func (c *podsCgroup) update(resources *ResourceConfig) error {
-	if !c.cm.CgroupsPerQOS {
-		return nil
-	}
-	return c.cm.cgroupManager.Update(c.logger, &CgroupConfig{Name: c.cm.cgroupRoot, ResourceParameters: resources})
-}
-
-// allowCPUs widens the cgroup's cpuset, if it has one.
-func (c *podsCgroup) allowCPUs(cpus cpuset.CPUSet) error {
-	if c.cm.cgroupManager.Version() != 2 {
+// allowCPUs widens the cpuset that the kubelet gave that cgroup.
+func (cm *containerManagerImpl) allowCPUs(logger klog.Logger, cpus cpuset.CPUSet) error {
+	if cm.cgroupManager.Version() != 2 {
 		return errors.New("on cgroup v1, each cgroup has a cpuset of its own")
 	}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if limits := c.limits(); !limits.CPUSet.IsEmpty() {
-		return c.update(&ResourceConfig{CPUSet: cpus, HugePageLimit: limits.HugePageLimit})
+	initial := cm.getCgroupConfig(cm.internalCapacity, false)
+	if !cm.CgroupsPerQOS || initial == nil || initial.CPUSet.IsEmpty() {
+		return nil
 	}
-	return nil
-}
-
-// allowHugePages lets pods use all of the machine's pages of one size, and returns how much that is.
-func (c *podsCgroup) allowHugePages(name v1.ResourceName) (*resource.Quantity, error) {
-	pageSize, err := v1helper.HugePageSizeFromResourceName(name)
-	if err != nil {
-		return nil, err
+	// An update sets the limit of every huge page size that it leaves out to zero.
+	for size := range initial.HugePageLimit {
+		initial.HugePageLimit[size] = unboundedHugePages
 	}
-	size := pageSize.Value()
-	text, err := os.ReadFile(fmt.Sprintf("/sys/kernel/mm/hugepages/hugepages-%dkB/nr_hugepages", size/1024))
-	if err != nil {
-		return nil, err
-	}
-	pages, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-	if err != nil {
-		return nil, err
-	}
-	c.mutex.Lock()
-	defer c.mutex.Unlock()
-	if limits := c.limits().HugePageLimit; limits[size] != pages*size {
-		limits[size] = pages * size
-		if err := c.update(&ResourceConfig{HugePageLimit: limits}); err != nil {
-			return nil, err
-		}
-		c.hugePages = limits
-	}
-	return resource.NewQuantity(pages*size, resource.BinarySI), nil
+	return cm.cgroupManager.Update(logger, &CgroupConfig{Name: cm.cgroupRoot, ResourceParameters: &ResourceConfig{CPUSet: cpus, HugePageLimit: initial.HugePageLimit}})
 }
 
 // followHugePages puts the present amount of each of the plugins' sizes in the node's capacity.
 func (cm *pluginContainerManager) followHugePages(capacity v1.ResourceList) {
 	for _, name := range cm.manager.HugePages() {
-		amount, err := cm.podsCgroup.allowHugePages(name)
+		amount, err := hugePagesNow(name)
 		if err == nil {
-			capacity[name] = *amount
+			capacity[name] = *resource.NewQuantity(amount, resource.BinarySI)
 		} else if !errors.Is(err, os.ErrNotExist) {
 			cm.logger.Error(err, "The node keeps the huge pages that it had at the kubelet's start", "resourceName", name)
 		}
 	}
+}
+
+func hugePagesNow(name v1.ResourceName) (bytes int64, err error) {
+	size, err := v1helper.HugePageSizeFromResourceName(name)
+	if err != nil {
+		return 0, err
+	}
+	text, err := os.ReadFile(fmt.Sprintf("/sys/kernel/mm/hugepages/hugepages-%dkB/nr_hugepages", size.Value()/1024))
+	if err != nil {
+		return 0, err
+	}
+	pages, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return pages * size.Value(), err
 }
