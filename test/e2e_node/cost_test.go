@@ -26,7 +26,8 @@ var _ = Describe("What plugins cost a node", func() {
 		n.StartNUMAPlugins(ctx, reserveCPU0)
 		n.StartPlugin(ctx, scripted.Script{Resource: coreResource, Poll: true})
 		polled := n.StartPlugin(ctx, setting(widgetResource, api.PropertyCPUShares, "512"))
-		polled.WaitForPolls(ctx, 2)
+		// What the plugins first report is written a second later, which must not count for a pod.
+		polled.WaitForPolls(ctx, 5)
 		writes := n.Metric("checkpoint_writes_total")
 		var most float64
 		for i := range 3 {
