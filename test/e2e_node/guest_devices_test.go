@@ -19,7 +19,7 @@ const (
 	hugePages2Mi = "hugepages-2Mi"
 )
 
-// nicAndHugePageSpecs leaves cpu and memory without a plugin, so it comes last in its guest.
+// nicAndHugePageSpecs leaves cpu and memory without a plugin, so only specs that start their own can follow it.
 func nicAndHugePageSpecs(node **framework.Node) {
 	var n *framework.Node
 	hugePageFile := func(numaNode int, name string) string {

@@ -61,6 +61,7 @@ var _ = Describe("On two sockets", framework.Guest, func() {
 	Describe("from Kubernetes 1.38 on,", since138, func() { since138GuestSpecs(&n) })
 	It("pinned pods keep their CPUs and memory nodes from the static managers on, and through a loss of state", func(ctx context.Context) { keepThroughMigration(ctx, n) })
 	Describe("the bundled NIC and huge page plugins", func() { nicAndHugePageSpecs(&n) })
+	Describe("the bundled PCIe plugin", func() { pcieSpecs(&n) })
 })
 
 // guestConfig leaves the periods at their defaults, since emulated work is dear.

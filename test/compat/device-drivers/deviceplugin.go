@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -18,13 +19,12 @@ import (
 	"k8s.io/utils/cpuset"
 )
 
-// devicePlugin offers devices on each of some NUMA nodes, and names a container's in $DEVICES.
+// devicePlugin offers devices, and names a container's in a variable.
 type devicePlugin struct {
 	deviceapi.UnimplementedDevicePluginServer
-	resource  string
-	nodes     []int
-	perNode   int
-	unhealthy string
+	resource string
+	devices  []*deviceapi.Device
+	variable string
 }
 
 func runDevicePlugin(ctx context.Context, args []string) error {
@@ -33,6 +33,8 @@ func runDevicePlugin(ctx context.Context, args []string) error {
 	nodeList := flags.String("numa-nodes", "0", "the NUMA nodes that have a device")
 	perNode := flags.Int("per-node", 1, "how many devices each has; they are numbered from the node's number times this")
 	unhealthy := flags.String("unhealthy", "", "the ID of a device that has failed")
+	listed := flags.String("devices", "", "the devices to offer instead, between commas, each as ID or ID@NUMA-NODE")
+	variable := flags.String("variable", "DEVICES", "the variable that names a container's devices")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -40,13 +42,43 @@ func runDevicePlugin(ctx context.Context, args []string) error {
 	if err != nil {
 		return fmt.Errorf("--numa-nodes: %w", err)
 	}
-	plugin := &devicePlugin{resource: *resource, nodes: nodes.List(), perNode: *perNode, unhealthy: *unhealthy}
+	var entries []string
+	for _, node := range nodes.List() {
+		for i := range *perNode {
+			entries = append(entries, fmt.Sprintf("device-%d@%d", node**perNode+i, node))
+		}
+	}
+	if *listed != "" {
+		entries = strings.Split(*listed, ",")
+	}
+	plugin := &devicePlugin{resource: *resource, variable: *variable}
+	for _, entry := range entries {
+		device, err := parsePluginDevice(entry, *unhealthy)
+		if err != nil {
+			return fmt.Errorf("--devices: %w", err)
+		}
+		plugin.devices = append(plugin.devices, device)
+	}
 	for ctx.Err() == nil {
 		if err := plugin.serve(ctx); err != nil && ctx.Err() == nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func parsePluginDevice(entry, unhealthy string) (*deviceapi.Device, error) {
+	id, nodeText, placed := strings.Cut(entry, "@")
+	device := &deviceapi.Device{ID: id, Health: deviceapi.Healthy}
+	if id == unhealthy {
+		device.Health = deviceapi.Unhealthy
+	}
+	if !placed {
+		return device, nil
+	}
+	node, err := strconv.ParseInt(nodeText, 10, 64)
+	device.Topology = &deviceapi.TopologyInfo{Nodes: []*deviceapi.NUMANode{{ID: node}}}
+	return device, err
 }
 
 // serve registers, and returns when a kubelet that starts has deleted the socket.
@@ -81,32 +113,18 @@ func (*devicePlugin) GetDevicePluginOptions(context.Context, *deviceapi.Empty) (
 }
 
 func (p *devicePlugin) ListAndWatch(_ *deviceapi.Empty, stream deviceapi.DevicePlugin_ListAndWatchServer) error {
-	var devices []*deviceapi.Device
-	for _, node := range p.nodes {
-		for i := range p.perNode {
-			device := &deviceapi.Device{
-				ID:       fmt.Sprintf("device-%d", node*p.perNode+i),
-				Health:   deviceapi.Healthy,
-				Topology: &deviceapi.TopologyInfo{Nodes: []*deviceapi.NUMANode{{ID: int64(node)}}},
-			}
-			if device.ID == p.unhealthy {
-				device.Health = deviceapi.Unhealthy
-			}
-			devices = append(devices, device)
-		}
-	}
-	if err := stream.Send(&deviceapi.ListAndWatchResponse{Devices: devices}); err != nil {
+	if err := stream.Send(&deviceapi.ListAndWatchResponse{Devices: p.devices}); err != nil {
 		return err
 	}
 	<-stream.Context().Done()
 	return nil
 }
 
-func (*devicePlugin) Allocate(_ context.Context, request *deviceapi.AllocateRequest) (*deviceapi.AllocateResponse, error) {
+func (p *devicePlugin) Allocate(_ context.Context, request *deviceapi.AllocateRequest) (*deviceapi.AllocateResponse, error) {
 	response := &deviceapi.AllocateResponse{}
 	for _, container := range request.GetContainerRequests() {
 		response.ContainerResponses = append(response.ContainerResponses, &deviceapi.ContainerAllocateResponse{
-			Envs: map[string]string{"DEVICES": strings.Join(slices.Sorted(slices.Values(container.GetDevicesIds())), ",")},
+			Envs: map[string]string{p.variable: strings.Join(slices.Sorted(slices.Values(container.GetDevicesIds())), ",")},
 		})
 	}
 	return response, nil
