@@ -13,7 +13,7 @@ import (
 )
 
 // Plugins compare these with ==, which a map among the fields would break.
-var _ = Cgroup{} == Cgroup{}
+var _ map[Cgroup]bool
 
 func limiting(unified func(Request) map[string]string) Plugin {
 	plugin := slotPlugin()

@@ -33,6 +33,10 @@ var _ = It("A cgroup v2 file that may not be set fails the pod with the cause", 
 	if _, err := n.ReadFile(ctx, "/sys/fs/cgroup/cgroup.controllers"); err == nil {
 		GinkgoWriter.Println("The host has cgroup v2, so the answer on v1 is left to the validator's tests")
 		delete(causes, "pids.max")
+	} else {
+		By("refusing the disk plugin, which needs such files")
+		n.StartNUMAPlugins(ctx, "disk: {disks: [{name: a, serial: a, readIOPS: 10}]}", "--plugins=cpu,memory,disk")
+		Eventually(ctx, n.NodeEvents("ResourcePluginRejected")).Should(ContainElement(ContainSubstring("lacks the capability CgroupFiles: its node runs cgroup v1")))
 	}
 	for file, cause := range causes {
 		plugin.Change(ctx, func(s *scripted.Script) { s.Entries = cgroupfiles.Files{file: "1"}.Entries() })

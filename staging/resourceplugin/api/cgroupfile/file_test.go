@@ -19,7 +19,7 @@ func TestCheckNamesTheCause(t *testing.T) {
 		"":                                     "not the name",
 		"..":                                   "not the name",
 		"pids":                                 "not the name",
-		"pids.max ":                            "not the name",
+		"pids .max":                            "not the name",
 		"pids.max\n":                           "not the name",
 		"cpu.max":                              "CpuQuota and CpuPeriod",
 		"cpu.weight":                           "CpuShares",
