@@ -91,15 +91,17 @@ func TestAContainerThatIsBeingCreatedNeverStartsOnATakenCPU(t *testing.T) {
 				time.Sleep(time.Minute)
 			}
 		}
+		startedOn := make(chan string, 1)
+		n.onStart = func(spec *v1.Pod, c *fakeContainer) {
+			if spec.Name == "slow" {
+				startedOn <- n.runtime.latest(spec.UID, c.name).resources.CpusetCpus
+			}
+		}
 		require.Nil(t, n.add(newPod("slow")))
 		n.run(newPod("owner", "cpu=2"))
-		var startedOn string
-		n.onStart = func(spec *v1.Pod, c *fakeContainer) {
-			startedOn = n.runtime.latest(spec.UID, c.name).resources.CpusetCpus
-		}
 		n.wait(time.Minute)
 		assert.Equal(t, "0-7", n.runtime.latest("slow", mainContainer).birth.CpusetCpus)
-		assert.Equal(t, n.cpus("slow"), startedOn)
+		assert.Equal(t, n.cpus("slow"), <-startedOn)
 		assertAlone(t, n, "owner", n.cpus("owner"))
 	})
 }
