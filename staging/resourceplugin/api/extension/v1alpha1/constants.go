@@ -8,7 +8,7 @@ const RevisionTrailer = "resource-plugin-revision"
 // PodRequestsMetadata is the gRPC metadata key that holds a marshalled PodRequests.
 const PodRequestsMetadata = "resource-plugin-pod-requests-bin"
 
-// AnnotationTopologyPolicy, on a pod, asks the kubelet for a stricter topology policy than the node's.
+// AnnotationTopologyPolicy is a pod's request to the kubelet for a stricter topology policy than the node's.
 const AnnotationTopologyPolicy = "resource-plugins.kubeletresourceplugins.github.io/topology-policy"
 
 // AnnotationExclusiveCPUs lists, in the entry that sets CpusetCpus, the CPUs that

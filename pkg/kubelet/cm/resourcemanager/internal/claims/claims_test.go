@@ -1,6 +1,8 @@
 package claims
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"testing/fstest"
@@ -10,10 +12,8 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
-	fakeresource "k8s.io/client-go/kubernetes/typed/resource/v1/fake"
-	clienttesting "k8s.io/client-go/testing"
+	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/utils/ptr"
 )
 
@@ -58,6 +58,41 @@ func TestAListsFirstEntryCounts(t *testing.T) {
 	assert.Equal(t, "3", firstValue(attribute))
 }
 
+// fakeAPI has claims' results by name, and the slices of the node "node".
+type fakeAPI struct {
+	resourceclient.ResourceV1Interface
+	results map[string][]resourceapi.DeviceRequestAllocationResult
+	slices  []resourceapi.ResourceSlice
+}
+
+type fakeClaims struct {
+	resourceclient.ResourceClaimInterface
+	api fakeAPI
+}
+
+type fakeSlices struct {
+	resourceclient.ResourceSliceInterface
+	api fakeAPI
+}
+
+func (f fakeAPI) ResourceClaims(string) resourceclient.ResourceClaimInterface {
+	return fakeClaims{api: f}
+}
+
+func (f fakeAPI) ResourceSlices() resourceclient.ResourceSliceInterface { return fakeSlices{api: f} }
+
+func (c fakeClaims) Get(_ context.Context, name string, _ metav1.GetOptions) (*resourceapi.ResourceClaim, error) {
+	allocation := &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{Results: c.api.results[name]}}
+	return &resourceapi.ResourceClaim{Status: resourceapi.ResourceClaimStatus{Allocation: allocation}}, nil
+}
+
+func (s fakeSlices) List(_ context.Context, options metav1.ListOptions) (*resourceapi.ResourceSliceList, error) {
+	if options.FieldSelector != "spec.nodeName=node" {
+		return nil, errors.New("forbidden by the node authorizer")
+	}
+	return &resourceapi.ResourceSliceList{Items: s.api.slices}, nil
+}
+
 func TestWhichContainersHaveWhichDevices(t *testing.T) {
 	result := func(request, device string) resourceapi.DeviceRequestAllocationResult {
 		return resourceapi.DeviceRequestAllocationResult{Request: request, Driver: "d", Pool: "p", Device: device, AdminAccess: ptr.To(request == "admin")}
@@ -76,15 +111,7 @@ func TestWhichContainersHaveWhichDevices(t *testing.T) {
 		}
 		return s
 	}
-	api := &clienttesting.Fake{}
-	api.AddReactor("get", "resourceclaims", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		allocation := &resourceapi.AllocationResult{Devices: resourceapi.DeviceAllocationResult{Results: results[action.(clienttesting.GetAction).GetName()]}}
-		return true, &resourceapi.ResourceClaim{Status: resourceapi.ResourceClaimStatus{Allocation: allocation}}, nil
-	})
-	api.AddReactor("list", "resourceslices", func(action clienttesting.Action) (bool, runtime.Object, error) {
-		assert.Equal(t, "spec.nodeName=node", action.(clienttesting.ListAction).GetListRestrictions().Fields.String())
-		return true, &resourceapi.ResourceSliceList{Items: []resourceapi.ResourceSlice{slice(2, 1, "a", "e"), slice(1, 0, "a", "b", "f")}}, nil
-	})
+	api := fakeAPI{results: results, slices: []resourceapi.ResourceSlice{slice(2, 1, "a", "e"), slice(1, 0, "a", "b", "f")}}
 	container := func(name string, requests ...string) v1.Container {
 		c := v1.Container{Name: name}
 		for _, request := range requests {
@@ -110,7 +137,7 @@ func TestWhichContainersHaveWhichDevices(t *testing.T) {
 			}},
 		},
 	}
-	devices, err := (&Locator{Source: Source{API: &fakeresource.FakeResourceV1{Fake: api}, NodeName: "node"}}).locate(t.Context(), pod)
+	devices, err := (&Locator{Source: Source{API: api, NodeName: "node"}}).locate(t.Context(), pod)
 	require.NoError(t, err)
 	var got []string
 	for _, device := range devices {
