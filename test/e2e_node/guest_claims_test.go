@@ -63,16 +63,19 @@ var _ = Describe("Claimed DRA devices", framework.Guest, func() {
 
 	It("give way if the static managers would otherwise have no room for a later container", func(ctx context.Context) {
 		switchManagers(ctx, n, staticCPUManager, staticMemoryManager, topologyPolicy("single-numa-node"))
+		Expect(dra.AwaitSlice(ctx, n.Node)).To(Succeed())
 		pod := pinned("two", "3")
 		pod.Spec.Containers = append(pod.Spec.Containers, framework.Container("large", "cpu=4", "memory=64Mi"))
 		pod = claim(ctx, pod, "gpu-1")
 		expectOn(ctx, pod, framework.Main, "0")
 		expectOn(ctx, pod, "large", "1")
+		Expect(explain(ctx, pod)).To(ContainSubstring("did not fit with its containers beside their claimed devices"))
 	})
 
 	It("draw Katalyst's plugins, and in pod scope every container", func(ctx context.Context) {
 		switchManagers(ctx, n, topologyPolicy("restricted"), topologyScope("pod"))
 		plugins := n.StartNUMAPlugins(ctx, reserveCPU0)
+		// The kubelet's start has just deleted the driver's slice, which this pod has to wait for.
 		pod := pinned("whole", "1")
 		pod.Spec.Containers = append(pod.Spec.Containers, framework.Container("helper", "cpu=1", "memory=64Mi"))
 		pod = claim(ctx, pod, "nic-1")

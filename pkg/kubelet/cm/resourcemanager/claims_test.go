@@ -186,11 +186,28 @@ func TestDevicesThatAreFoundLateOrNever(t *testing.T) {
 		require.Nil(t, n.add(claiming("1", newPod("free", "cpu=1"))))
 		require.Nil(t, n.add(claiming("1", newPod("deleted", "cpu=1"))))
 		n.remove("deleted")
-		n.wait(time.Minute)
+		n.wait(2 * time.Minute)
 		require.NotNil(t, n.failure("bound"))
 		assert.Contains(t, n.failure("bound").Message, "list the node's ResourceSlices")
 		assert.Equal(t, "0", n.cpus("free"))
 		assert.Len(t, n.eventsOf("free", notify.NotAligned), 1)
 		n.m.mon.Locked(func() { assert.Empty(t, n.m.lookups) })
+	})
+}
+
+func TestSlicesThatTheKubeletsStartDeletedAreWaitedFor(t *testing.T) {
+	draScenario(t, nil, func(t *testing.T, n *node, api *fakeDRA) {
+		n.startPlugin(cpu)
+		api.with(func() { api.wiped = true })
+		require.Nil(t, n.add(claiming("1", newPod("early", "cpu=1"))))
+		n.wait(35 * time.Second)
+		api.with(func() { api.wiped = false })
+		n.wait(10 * time.Second)
+		assert.Equal(t, "4", n.cpus("early"))
+
+		// Later on, such a driver is one whose slices are not the node's own.
+		n.wait(time.Hour)
+		api.with(func() { api.wiped = true })
+		n.run(claiming("1", newPod("late", "cpu=1")))
 	})
 }

@@ -24,7 +24,9 @@ type fakeDRA struct {
 	mu               sync.Mutex
 	delay            time.Duration
 	away, hideSlices bool
-	requests         int
+	// wiped means that the driver has yet to publish its slice again.
+	wiped    bool
+	requests int
 }
 
 func (f *fakeDRA) configure(c *Config) { c.DRA, c.Sys = f, fstest.MapFS{} }
@@ -57,7 +59,9 @@ type fakeClaims struct {
 }
 
 func (c fakeClaims) Get(ctx context.Context, name string, _ metav1.GetOptions) (*resourceapi.ResourceClaim, error) {
-	allocation := &resourceapi.AllocationResult{}
+	allocation := &resourceapi.AllocationResult{NodeSelector: &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{
+		{MatchFields: []v1.NodeSelectorRequirement{{Key: "metadata.name"}}},
+	}}}
 	for _, node := range name {
 		allocation.Devices.Results = append(allocation.Devices.Results, resourceapi.DeviceRequestAllocationResult{Driver: "gpu.io", Pool: "pool", Device: "gpu-" + string(node)})
 	}
@@ -77,7 +81,13 @@ func (s fakeSlices) List(ctx context.Context, _ metav1.ListOptions) (*resourceap
 			Attributes: map[resourceapi.QualifiedName]resourceapi.DeviceAttribute{"resource.kubernetes.io/numaNode": {IntValue: ptr.To(node)}},
 		})
 	}
-	return &resourceapi.ResourceSliceList{Items: []resourceapi.ResourceSlice{{Spec: spec}}}, s.api.serve(ctx, true)
+	list := &resourceapi.ResourceSliceList{}
+	s.api.with(func() {
+		if !s.api.wiped {
+			list.Items = []resourceapi.ResourceSlice{{Spec: spec}}
+		}
+	})
+	return list, s.api.serve(ctx, true)
 }
 
 // claiming gives a pod's first container a device on each of some NUMA nodes, such as "01".

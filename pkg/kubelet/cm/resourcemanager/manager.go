@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -94,7 +95,10 @@ func newManager(logger klog.Logger, config Config, dial endpoint.Dialer, write f
 	})
 	m.lookups = map[types.UID]*claims.Lookup{}
 	if config.DRA != nil {
-		m.locator = &claims.Locator{Source: claims.Source{API: config.DRA, NodeName: config.Node.Name, Sys: config.Sys, Attributes: config.Settings.DRAAttributes}}
+		m.locator = &claims.Locator{
+			Source:       claims.Source{API: config.DRA, NodeName: config.Node.Name, Sys: config.Sys, Attributes: config.Settings.DRAAttributes},
+			KubeletStart: time.Now(),
+		}
 	}
 	m.topology = align.Topology{
 		Nodes: config.NUMANodes, Machine: m.machine, Scored: config.ScoreHints, Under: config.MergeUnder,

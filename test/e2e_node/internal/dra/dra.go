@@ -4,6 +4,7 @@ package dra
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	v1 "k8s.io/api/core/v1"
@@ -16,6 +17,9 @@ import (
 
 // Driver is the driver's name.
 const Driver = "dra.example.com"
+
+// localDevices are those that Start publishes. Any other passes for one on a network.
+var localDevices = []string{"gpu-0", "gpu-1", "nic-1", "numbered-1", "own-1", "remote"}
 
 // Start runs the driver until it has published a guest's devices, each of which says where it is in another way:
 //
@@ -38,14 +42,19 @@ func Start(ctx context.Context, n *testbed.Node, kubeconfig string) (*testbed.Pr
 	if err != nil {
 		return nil, err
 	}
-	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
-		slices, err := n.Client.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: resourceapi.ResourceSliceSelectorNodeName + "=" + n.Name})
-		return err == nil && len(slices.Items) > 0, err
+	return driver, AwaitSlice(ctx, n)
+}
+
+// AwaitSlice waits until the driver has published. A kubelet that starts deletes the slice.
+func AwaitSlice(ctx context.Context, n *testbed.Node) error {
+	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
+		list, err := n.Client.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: resourceapi.ResourceSliceSelectorNodeName + "=" + n.Name})
+		return err == nil && len(list.Items) > 0, err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("wait for the DRA driver's ResourceSlice: %w", err)
+		return fmt.Errorf("wait for the DRA driver's ResourceSlice: %w", err)
 	}
-	return driver, nil
+	return nil
 }
 
 // Claim does the scheduler's part but for the binding. It creates a pod whose first
@@ -70,6 +79,11 @@ func Claim(ctx context.Context, n *testbed.Node, pod *v1.Pod, devices ...string)
 	claim.Status.ReservedFor = []resourceapi.ResourceClaimConsumerReference{{Resource: "pods", Name: pod.Name, UID: pod.UID}}
 	claim.Status.Allocation = &resourceapi.AllocationResult{}
 	for _, device := range devices {
+		if slices.Contains(localDevices, device) {
+			claim.Status.Allocation.NodeSelector = &v1.NodeSelector{NodeSelectorTerms: []v1.NodeSelectorTerm{{
+				MatchFields: []v1.NodeSelectorRequirement{{Key: "metadata.name", Operator: v1.NodeSelectorOpIn, Values: []string{n.Name}}},
+			}}}
+		}
 		claim.Status.Allocation.Devices.Results = append(claim.Status.Allocation.Devices.Results,
 			resourceapi.DeviceRequestAllocationResult{Request: name, Driver: Driver, Pool: n.Name, Device: device})
 	}

@@ -14,6 +14,7 @@ import (
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/util/sets"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
 
@@ -80,9 +81,16 @@ func claimsOf(pod *v1.Pod) ([]claim, error) {
 	return claims, nil
 }
 
+// allocation is what some claims were given.
+type allocation struct {
+	devices []record.ClaimedDevice
+	// localDrivers holds the drivers of the claims that are tied to one node.
+	localDrivers sets.Set[string]
+}
+
 // allocated returns the devices of some claims, without their NUMA nodes.
-func (s Source) allocated(ctx context.Context, namespace string, claims []claim) ([]record.ClaimedDevice, error) {
-	var devices []record.ClaimedDevice
+func (s Source) allocated(ctx context.Context, namespace string, claims []claim) (*allocation, error) {
+	a := &allocation{localDrivers: sets.New[string]()}
 	for _, c := range claims {
 		object, err := s.API.ResourceClaims(namespace).Get(ctx, c.name, metav1.GetOptions{})
 		if err != nil {
@@ -104,22 +112,36 @@ func (s Source) allocated(ctx context.Context, namespace string, claims []claim)
 				}
 			}
 			if len(device.Containers) > 0 {
-				devices = append(devices, device)
+				a.devices = append(a.devices, device)
+				if namesANode(object.Status.Allocation.NodeSelector) {
+					a.localDrivers.Insert(result.Driver)
+				}
 			}
 		}
 	}
-	return devices, nil
+	return a, nil
+}
+
+// namesANode tells a selector by a node's name, the only field there is, from one by labels.
+func namesANode(selector *v1.NodeSelector) bool {
+	return selector != nil && slices.ContainsFunc(selector.NodeSelectorTerms, func(term v1.NodeSelectorTerm) bool { return len(term.MatchFields) > 0 })
 }
 
 func deviceName(driver, pool, device string) string { return driver + "/" + pool + "/" + device }
 
 // place fills in the devices' NUMA nodes. One that is in none of the node's slices is attached by a network.
-func (s Source) place(ctx context.Context, devices []record.ClaimedDevice) error {
+// It fails if one of the expected drivers has no slice.
+func (s Source) place(ctx context.Context, devices []record.ClaimedDevice, expected sets.Set[string]) error {
 	list, err := s.API.ResourceSlices().List(ctx, metav1.ListOptions{
 		FieldSelector: fields.OneTermEqualSelector(resourceapi.ResourceSliceSelectorNodeName, s.NodeName).String(),
 	})
 	if err != nil {
 		return fmt.Errorf("list the node's ResourceSlices: %w", err)
+	}
+	for _, driver := range sets.List(expected) {
+		if !slices.ContainsFunc(list.Items, func(slice resourceapi.ResourceSlice) bool { return slice.Spec.Driver == driver }) {
+			return fmt.Errorf("DRA driver %s has published no ResourceSlice since the kubelet started", driver)
+		}
 	}
 	// While a driver replaces a pool's slices, the newest have the last word.
 	slices.SortFunc(list.Items, func(a, b resourceapi.ResourceSlice) int {

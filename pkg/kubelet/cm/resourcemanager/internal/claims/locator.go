@@ -13,7 +13,10 @@ import (
 
 const (
 	// slicePatience is how long the node's slices are asked for. A pod could start without them.
-	slicePatience = 30 * time.Second
+	slicePatience = time.Minute
+	// republishing is how long after its start the kubelet expects slices to come back. It deletes
+	// them all when it starts, and upstream's helper for drivers puts them back after 30 s.
+	republishing = 2 * time.Minute
 	// quick is how soon a lookup must end for admission to wait for the next one.
 	quick = time.Second
 
@@ -24,6 +27,8 @@ const (
 // Locator looks pods' devices up in the background. It needs no lock.
 type Locator struct {
 	Source
+	// KubeletStart is when this process began.
+	KubeletStart time.Time
 	// slow is set from the time that a lookup keeps admission waiting in vain until one is quick.
 	slow atomic.Bool
 }
@@ -76,22 +81,26 @@ func (l *Lookup) Ended() bool {
 	}
 }
 
-func (l *Locator) locate(ctx context.Context, pod *v1.Pod) (devices []record.ClaimedDevice, err error) {
+func (l *Locator) locate(ctx context.Context, pod *v1.Pod) ([]record.ClaimedDevice, error) {
 	claims, err := claimsOf(pod)
 	if err != nil {
 		return nil, err
 	}
+	var a *allocation
 	// No pod starts before the kubelet has read its claims, so waiting for those costs it nothing.
 	err = retry(ctx, func(ctx context.Context) (err error) {
-		devices, err = l.allocated(ctx, pod.Namespace, claims)
+		a, err = l.allocated(ctx, pod.Namespace, claims)
 		return err
 	})
-	if err != nil || len(devices) == 0 {
+	if err != nil || len(a.devices) == 0 {
 		return nil, err
+	}
+	if time.Since(l.KubeletStart) > republishing {
+		a.localDrivers = nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, slicePatience)
 	defer cancel()
-	return devices, retry(ctx, func(ctx context.Context) error { return l.place(ctx, devices) })
+	return a.devices, retry(ctx, func(ctx context.Context) error { return l.place(ctx, a.devices, a.localDrivers) })
 }
 
 // retry returns the last error if ctx ends before a try succeeds.
