@@ -122,6 +122,15 @@ func TestCPUsThatGoOfflineAreReplaced(t *testing.T) {
 	n.eventually("web/main", "0,2,5-7 on 0-1")
 }
 
+func TestAContainersOnlyCPUIsReplacedUnderAStrictPolicy(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{})
+	n.restricted = true
+	n.run(guaranteed("a", cpus(1)))
+	require.Equal(t, "1", n.exclusive("a/main"))
+	n.becomes(offline(1))
+	n.eventually("a/main", "2 on 0 quota -1")
+}
+
 func TestTheFirstHugePagesOfASizeGetAPlugin(t *testing.T) {
 	root, err := os.MkdirTemp("", "rp")
 	require.NoError(t, err)

@@ -96,6 +96,10 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 		method = endpoint.MethodWatch
 	}
 	g.Omissions = record.Backoff{}
+	// Values that come with another quantity are not applied, so they need not be good.
+	if reported.Err == nil && s.doubts(pl, p, slot, reported) {
+		return true
+	}
 	entries := record.ReportedEntries(g.Entries, reported.Entries)
 	err := cmp.Or(reported.Err, pl.endpoint.Invalid(method, record.Conflict(slot, entries, p.Grants())))
 	// A policy that was made lenient since no longer binds.
@@ -109,10 +113,6 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 	}
 	if err != nil {
 		return false
-	}
-
-	if s.doubts(pl, p, slot, reported) {
-		return true
 	}
 
 	changed := g.Confirm()
