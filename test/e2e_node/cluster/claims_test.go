@@ -57,8 +57,9 @@ func claimSpecs(s *site) {
 		for name, spec := range map[string]resourceapi.DeviceClassSpec{class: {}, "gpu": {Selectors: named("numbered-1"), ExtendedResourceName: new(extended)}} {
 			framework.Must(s.Client.ResourceV1().DeviceClasses().Create(ctx, &resourceapi.DeviceClass{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec}, metav1.CreateOptions{}))
 		}
-		// Its cache remembers the pods of earlier specs.
-		Expect(s.StartTopologyScheduler()).To(Succeed())
+		// NodeResourceTopologyMatch finds an extended resource that DRA backs in no zone, and refuses the pod.
+		Expect(s.StartScheduler([]byte("apiVersion: kubescheduler.config.k8s.io/v1\nkind: KubeSchedulerConfiguration"))).To(Succeed())
+		DeferCleanup(s.StartTopologyScheduler)
 	})
 
 	It("puts CPUs and memory beside a template's device, and keeps them through a restart", short, func(ctx context.Context) {
