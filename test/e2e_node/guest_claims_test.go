@@ -62,8 +62,9 @@ var _ = Describe("Claimed DRA devices", framework.Guest, func() {
 	})
 
 	It("give way if the static managers would otherwise have no room for a later container", func(ctx context.Context) {
+		old := framework.Must(dra.AwaitSlice(ctx, n.Node, ""))
 		switchManagers(ctx, n, staticCPUManager, staticMemoryManager, topologyPolicy("single-numa-node"))
-		Expect(dra.AwaitSlice(ctx, n.Node)).To(Succeed())
+		framework.Must(dra.AwaitSlice(ctx, n.Node, old))
 		pod := pinned("two", "3")
 		pod.Spec.Containers = append(pod.Spec.Containers, framework.Container("large", "cpu=4", "memory=64Mi"))
 		pod = claim(ctx, pod, "gpu-1")

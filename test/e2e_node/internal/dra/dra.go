@@ -10,6 +10,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	resourceapi "k8s.io/api/resource/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
@@ -42,19 +43,24 @@ func Start(ctx context.Context, n *testbed.Node, kubeconfig string) (*testbed.Pr
 	if err != nil {
 		return nil, err
 	}
-	return driver, AwaitSlice(ctx, n)
+	_, err = AwaitSlice(ctx, n, "")
+	return driver, err
 }
 
-// AwaitSlice waits until the driver has published. A kubelet that starts deletes the slice.
-func AwaitSlice(ctx context.Context, n *testbed.Node) error {
-	err := wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
+// AwaitSlice returns the driver's slice, once it is another than the old one. A kubelet deletes it soon after its start.
+func AwaitSlice(ctx context.Context, n *testbed.Node, old types.UID) (current types.UID, err error) {
+	err = wait.PollUntilContextTimeout(ctx, 200*time.Millisecond, 3*time.Minute, true, func(ctx context.Context) (bool, error) {
 		list, err := n.Client.ResourceV1().ResourceSlices().List(ctx, metav1.ListOptions{FieldSelector: resourceapi.ResourceSliceSelectorNodeName + "=" + n.Name})
-		return err == nil && len(list.Items) > 0, err
+		if err != nil || len(list.Items) == 0 {
+			return false, err
+		}
+		current = list.Items[0].UID
+		return current != old, nil
 	})
 	if err != nil {
-		return fmt.Errorf("wait for the DRA driver's ResourceSlice: %w", err)
+		return "", fmt.Errorf("wait for the DRA driver's ResourceSlice: %w", err)
 	}
-	return nil
+	return current, nil
 }
 
 // Claim does the scheduler's part but for the binding. It creates a pod whose first

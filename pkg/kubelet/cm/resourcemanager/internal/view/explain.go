@@ -65,7 +65,7 @@ func standing(p *record.Pod, e *podresourcesapi.Explanation, entries []explain.E
 			}
 		}
 	}
-	if p.Wishes.Locating {
+	if p.Wishes.Locating && align.Binds(&p.Wishes) {
 		return "Waiting", explain.Sentence(policy.ErrLocating.Error())
 	}
 	var clauses []string
