@@ -32,7 +32,7 @@ var _ = Describe("The demo", framework.Guest, Label("demo"), func() {
 			MatchRegexp(`web, before +\d+ +0-7 +0-1\n +web, now +\d+ +0-1,4-7 +0-1\n +db +\d+ +2-3 +0\n`),
 			MatchRegexp(`numa-bound +4-7 +1 +default/cache\n`),
 			ContainSubstring("beside its claimed devices on NUMA node 1"),
-			MatchRegexp(`reason: +TopologyAffinityError`),
+			MatchRegexp(`reason: +ResourcePluginRefused`),
 			MatchRegexp(`node-0 +cpu +4 +3 +1\n`),
 			MatchRegexp(`Numa 0 +default/db +cpu 2, memory 256Mi\n +NIC eth0 +default/db +nic-bandwidth 2000\n`),
 		))

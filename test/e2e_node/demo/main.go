@@ -37,9 +37,9 @@ func run(ctx context.Context, dir string) (err error) {
 		{"A two-socket machine boots, with the patched kubelet and its plugins", d.boot},
 		{"Ordinary pods share a pool of CPUs", d.startSharedPods},
 		{"A pod asks for cores of its own, and the pool shrinks", d.startDedicatedPod},
-		{"A pod that fits no NUMA node is refused", d.startOversizedPod},
 		{"A shared pod asks to stay on one NUMA node", d.startBoundPod},
 		{"A pod's CPU goes beside the GPU that it claims", d.startClaimingPod},
+		{"A pod that does not fit is refused", d.startOversizedPod},
 		{"The topology is published for schedulers", d.publish},
 	}
 	defer func() {

@@ -191,7 +191,7 @@ func (d *demo) startClaimingPod(ctx context.Context) error {
 }
 
 func (d *demo) startOversizedPod(ctx context.Context) error {
-	d.say(`"analytics" asks for 5 whole CPUs. The node's policy is single-numa-node,` + "\nand each NUMA node has 4.")
+	d.say(`"analytics" asks for 5 whole CPUs, which is more than are left.`)
 	pod := newPod("analytics", map[v1.ResourceName]string{v1.ResourceCPU: "5", v1.ResourceMemory: "256Mi"})
 	if err := d.submit(ctx, v1.PodFailed, pod); err != nil {
 		return err
