@@ -2,6 +2,7 @@ package endpoint
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -17,8 +18,9 @@ const minLifetime = 100 * time.Millisecond
 // gRPC's connection states go by name here, because Kubernetes 1.36 does not
 // import the package that has their constants.
 const (
-	stateReady    = "READY"
-	stateShutdown = "SHUTDOWN"
+	stateConnecting = "CONNECTING"
+	stateReady      = "READY"
+	stateShutdown   = "SHUTDOWN"
 )
 
 // Store holds the connected endpoints, by resource and socket.
@@ -100,9 +102,7 @@ func without(endpoints []*Endpoint, socket string) []*Endpoint {
 func (s *Store) watch(ctx context.Context, e *Endpoint) {
 	for e != nil {
 		connected := time.Now()
-		if current := e.conn.GetState(); current.String() == stateReady {
-			e.conn.WaitForStateChange(ctx, current)
-		}
+		awaitLoss(ctx, e.conn.GetState, e.conn.WaitForStateChange)
 		var successor *Endpoint
 		if e.conn.GetState().String() != stateShutdown && ctx.Err() == nil {
 			time.Sleep(minLifetime - time.Since(connected))
@@ -112,6 +112,16 @@ func (s *Store) watch(ctx context.Context, e *Endpoint) {
 			}
 		}
 		e = s.replace(e, successor)
+	}
+}
+
+// awaitLoss returns once a connection that has carried a call is no longer ready.
+// gRPC lets calls through just before it says that the connection is ready.
+func awaitLoss[State fmt.Stringer](ctx context.Context, state func() State, awaitChange func(context.Context, State) bool) {
+	for _, passing := range []string{stateConnecting, stateReady} {
+		if current := state(); current.String() == passing {
+			awaitChange(ctx, current)
+		}
 	}
 }
 
