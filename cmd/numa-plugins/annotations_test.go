@@ -177,6 +177,26 @@ func TestTheMemoryOfFractionalContainersCanBeBound(t *testing.T) {
 }
 
 // Whatever pods ask for, no other container is on an exclusive CPU, and a reboot moves nobody.
+func TestAContainerThatIsNoLongerBoundStartsAfterAReboot(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), allowAll)
+	n.restricted = true
+	// The init container is larger than a node has free once the main one is pinned.
+	p := n.run(guaranteed("a", requests{"cpu": 0.5, "memory": gi}).with("init", api.ContainerType_INIT, requests{"cpu": 1, "memory": 8 * gi}).asking("numa-bind=true"))
+	n.run(guaranteed("b", requests{"cpu": 1, "memory": gi}))
+	require.NoError(t, n.resize(p, requests{"cpu": 1}))
+	n.restart(n.topology, allowAll)
+	n.resume(p)
+
+	pinned := guaranteed("c", cpus(1))
+	pinned.namespace = "monitoring"
+	n.run(pinned)
+	onReserved := allowAll
+	onReserved.ReservedNamespaces = []string{"monitoring"}
+	n.restart(n.topology, onReserved)
+	n.resume(pinned)
+	require.Equal(t, "0 on 0-1 quota 100000", n.where("c/main"))
+}
+
 func TestExclusiveCPUsStaySoUnderEveryAnnotation(t *testing.T) {
 	asks := rapid.SampledFrom([]string{
 		"shared-cpus=true", "numa-bind=true", "whole-cores=true", "spread-across-cores=true", "spread-across-nodes=true",

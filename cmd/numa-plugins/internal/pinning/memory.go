@@ -30,9 +30,10 @@ func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
 		Keep: func(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
 			q, _ := p.read(request)
 			container, m := p.memoryRole(p.banks[i], q, state)
-			// The SDK would give hints for a grant that is kept, and this one must have none.
-			reaching := resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container)
-			return !reaching && sum(grant.Amounts) == p.banks[i].toHold(q, container, m) && p.banks[i].stillFits(request, state)
+			// The SDK would give hints for a grant that is kept, and the kubelet hold us to them. This
+			// one's memory goes further, or is about to be bound anew by the cpu plugin.
+			leaving := resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container) || m != q.modeOf(container)
+			return !leaving && sum(grant.Amounts) == p.banks[i].toHold(q, container, m) && p.banks[i].stillFits(request, state)
 		},
 	}
 	// One cpuset covers huge pages too, and a property has one owner.
