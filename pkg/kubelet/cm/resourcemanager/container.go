@@ -6,9 +6,9 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
-	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
@@ -89,7 +89,7 @@ func (m *Manager) PreCreate(spec *v1.Pod, container string, resources *runtimeap
 
 // awaitCPUs returns what decides the CPUs of a container that may start on them.
 func (m *Manager) awaitCPUs(uid types.UID, container string) (*record.Pod, exclusive.Rule, error) {
-	var cleared cpuset.CPUSet
+	var cleared cpumask.Set
 	for {
 		p, err := m.queue.MayStart(uid, container)
 		if err != nil {

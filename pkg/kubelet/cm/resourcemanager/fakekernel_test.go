@@ -10,8 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
-
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 )
 
 // fakeKernel is a cpuset hierarchy of plain files. A nil one has no cgroups.
@@ -56,12 +54,12 @@ func (k *fakeKernel) remove(c *fakeContainer) {
 // cpus returns where a running container may run.
 func (k *fakeKernel) cpus(c *fakeContainer) cpuset.CPUSet {
 	if k == nil {
-		return exclusive.Parse(cmp.Or(c.resources.CpusetCpus, allUnits.String()))
+		return cpusOf(cmp.Or(c.resources.CpusetCpus, allUnits.String()))
 	}
 	for {
 		// A plain file is empty in the middle of a write.
 		if text, err := os.ReadFile(k.file(c)); !assert.NoError(k.t, err) || len(text) > 0 {
-			return exclusive.Parse(string(text))
+			return cpusOf(string(text))
 		}
 		runtime.Gosched()
 	}
@@ -83,4 +81,9 @@ func (n *node) runsOn() map[string]cpuset.CPUSet {
 // kernelCPUs returns where a pod's main container may run.
 func (n *node) kernelCPUs(uid types.UID) string {
 	return n.runsOn()[string(uid)+"/"+mainContainer].String()
+}
+
+func cpusOf(list string) cpuset.CPUSet {
+	cpus, _ := cpuset.Parse(list)
+	return cpus
 }

@@ -7,8 +7,8 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
-	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -27,7 +27,7 @@ const (
 
 // claim is the CPUs that are exclusive to one container.
 type claim struct {
-	cpus     cpuset.CPUSet
+	cpus     cpumask.Set
 	strength strength
 }
 
@@ -42,14 +42,14 @@ func claimsOf(p *record.Pod, states func(resource string) bool) map[string]claim
 		}
 		switch cpusets, exclusive := g.Cpusets(); {
 		case exclusive != "":
-			claims[s.Container] = claim{Parse(exclusive), stated}
+			claims[s.Container] = claim{cpumask.Parse(exclusive), stated}
 		case cpusets.CPUs == "" || states(s.Resource) || claims[s.Container].strength == stated:
-		case !looksExclusive(p.Level, requested(p, s, g), Parse(cpusets.CPUs)):
+		case !looksExclusive(p.Level, requested(p, s, g), cpumask.Parse(cpusets.CPUs)):
 			followers[s.Container] = cpusets.CPUs
 		case g.Listed && !g.InDoubt():
-			claims[s.Container] = claim{Parse(cpusets.CPUs), presumed}
+			claims[s.Container] = claim{cpumask.Parse(cpusets.CPUs), presumed}
 		default:
-			claims[s.Container] = claim{Parse(cpusets.CPUs), unheard}
+			claims[s.Container] = claim{cpumask.Parse(cpusets.CPUs), unheard}
 		}
 	}
 	for container, cpus := range followers {
@@ -63,7 +63,7 @@ func claimsOf(p *record.Pod, states func(resource string) bool) map[string]claim
 	for _, need := range p.Needs() {
 		if name := need.Container.Name; need.Resource == string(v1.ResourceCPU) && p.Inherited(name).CPUs != "" && p.Granted(name).CPUs == "" {
 			// It was pinned by the static CPU manager, or by a grant that is lost.
-			cpus := Parse(p.Inherited(name).CPUs)
+			cpus := cpumask.Parse(p.Inherited(name).CPUs)
 			pinnable := p.Level == pluginapi.QoSLevelDedicated || p.Level == "" && v1qos.GetPodQOS(p.Spec()) == v1.PodQOSGuaranteed
 			if size := float64(cpus.Size()); pinnable && (size == need.PodLimit || size == need.Quantity || p.Level != "" && size == math.Ceil(need.Quantity)) {
 				claims[name] = claim{cpus, unheard}
@@ -83,12 +83,6 @@ func requested(p *record.Pod, s record.Slot, g *record.Grant) float64 {
 	return g.Size.Quantity
 }
 
-func looksExclusive(level string, quantity float64, cpus cpuset.CPUSet) bool {
+func looksExclusive(level string, quantity float64, cpus cpumask.Set) bool {
 	return level == pluginapi.QoSLevelDedicated && quantity > 0 || level == "" && float64(cpus.Size()) == quantity
-}
-
-// Parse reads a list that has been checked, or that the kernel wrote.
-func Parse(list string) cpuset.CPUSet {
-	cpus, _ := cpuset.Parse(list)
-	return cpus
 }

@@ -5,8 +5,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -15,7 +15,7 @@ import (
 type Ledger struct {
 	pods map[types.UID]map[string]claim
 	// atLeast holds the CPUs that are claimed with each strength or more.
-	atLeast [stated + 1]cpuset.CPUSet
+	atLeast [stated + 1]cpumask.Set
 	// unaccounted holds the running pods whose claims are not known yet.
 	unaccounted sets.Set[types.UID]
 }
@@ -45,8 +45,8 @@ func (l *Ledger) Update(p *record.Pod, states func(resource string) bool) bool {
 	return true
 }
 
-func (l *Ledger) claimed(least strength, except types.UID) cpuset.CPUSet {
-	var all []cpuset.CPUSet
+func (l *Ledger) claimed(least strength, except types.UID) cpumask.Set {
+	var all []cpumask.Set
 	for uid, claims := range l.pods {
 		for _, c := range claims {
 			if uid != except && c.strength >= least {
@@ -54,26 +54,26 @@ func (l *Ledger) claimed(least strength, except types.UID) cpuset.CPUSet {
 			}
 		}
 	}
-	return cpuset.New().Union(all...)
+	return cpumask.Set{}.Union(all...)
 }
 
 // Taken returns the CPUs that no plugin may give a pod, because they are another's.
-func (l *Ledger) Taken(from types.UID) cpuset.CPUSet { return l.claimed(unheard, from) }
+func (l *Ledger) Taken(from types.UID) cpumask.Set { return l.claimed(unheard, from) }
 
 // Own returns a container's exclusive CPUs, and whether they are so even if a plugin gives them to another.
-func (l *Ledger) Own(p *record.Pod, container string) (cpus cpuset.CPUSet, firm bool) {
+func (l *Ledger) Own(p *record.Pod, container string) (cpus cpumask.Set, firm bool) {
 	c := l.pods[p.UID][p.StandIn(container)]
 	return c.cpus, c.strength >= unheard
 }
 
 // Rule returns what decides a container's CPUs. Only the grants that include accepts are forced on it.
 // defaults is the plugins' choice for a container with no grant, if they have one, and machine all that is online.
-func (l *Ledger) Rule(p *record.Pod, container string, include func(*record.Grant) bool, defaults, machine cpuset.CPUSet) Rule {
+func (l *Ledger) Rule(p *record.Pod, container string, include func(*record.Grant) bool, defaults, machine cpumask.Set) Rule {
 	r := Rule{Machine: machine, noWider: len(l.unaccounted) > 0}
 	r.Own, r.Firm = l.Own(p, container)
 	r.Barred, r.stated = l.atLeast[unheard].Difference(r.Own), l.atLeast[stated].Difference(r.Own)
 	r.spare = firstOf(defaults.Difference(l.atLeast[presumed]), machine.Difference(l.atLeast[presumed]))
-	r.wanted = Parse(p.Values(container, include)[pluginapi.PropertyCpusetCpus])
+	r.wanted = cpumask.Parse(p.Values(container, include)[pluginapi.PropertyCpusetCpus])
 	r.Granted = !r.wanted.IsEmpty()
 	if r.Granted {
 		return r

@@ -1,25 +1,25 @@
 package exclusive
 
-import "k8s.io/utils/cpuset"
+import "github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 
 // Rule decides where one container runs.
 type Rule struct {
 	// Own is its exclusive CPUs. Firm means that it keeps them even if a plugin gives them to another.
-	Own  cpuset.CPUSet
+	Own  cpumask.Set
 	Firm bool
 	// Barred is what it must stay off.
-	Barred cpuset.CPUSet
+	Barred cpumask.Set
 	// Granted means that its CPUs come from a grant, which the runtime must know even if it changes nothing.
 	Granted bool
 	// Ungranted means that no plugin has given it any.
 	Ungranted bool
 	// Machine is what it can run on with no cpuset.
-	Machine cpuset.CPUSet
+	Machine cpumask.Set
 
 	// wanted is empty if it is to keep what it has.
-	wanted cpuset.CPUSet
+	wanted cpumask.Set
 	// stated is the part of Barred that it must leave even if it has nothing else, and spare where it then goes.
-	stated, spare cpuset.CPUSet
+	stated, spare cpumask.Set
 	// noWider means that any CPU which it lacks may be another's.
 	noWider bool
 }
@@ -31,7 +31,7 @@ func (r Rule) Idle() bool { return r.wanted.IsEmpty() && r.Barred.IsEmpty() && r
 func (r Rule) Keeps() bool { return r.wanted.IsEmpty() }
 
 // Target returns the CPUs for a container that is on these now, and would be on home if none were barred.
-func (r Rule) Target(now, home cpuset.CPUSet) cpuset.CPUSet {
+func (r Rule) Target(now, home cpumask.Set) cpumask.Set {
 	wanted := firstOf(r.wanted, home)
 	target := firstOf(wanted.Difference(r.Barred), wanted.Difference(r.stated), r.spare, wanted)
 	if r.noWider {
@@ -51,11 +51,11 @@ func (r Rule) Birth() string {
 	return ""
 }
 
-func firstOf(sets ...cpuset.CPUSet) cpuset.CPUSet {
+func firstOf(sets ...cpumask.Set) cpumask.Set {
 	for _, set := range sets {
 		if !set.IsEmpty() {
 			return set
 		}
 	}
-	return cpuset.New()
+	return cpumask.Set{}
 }

@@ -5,9 +5,8 @@ import (
 	"io/fs"
 	"time"
 
-	"k8s.io/utils/cpuset"
-
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 )
 
@@ -30,16 +29,16 @@ type Container struct {
 	stored  *string
 	suspect bool
 	// sending is where the update that is under way may put it, and unanswered where those that timed out may.
-	sending, unanswered cpuset.CPUSet
+	sending, unanswered cpumask.Set
 
 	rule exclusive.Rule
 	// now is where it runs, and target where it should. cpus is target, if the runtime must have that.
-	now, target cpuset.CPUSet
+	now, target cpumask.Set
 	cpus        string
 	untold      bool
 	// lent holds the CPUs that it gets back when they are no longer barred. roams means
 	// that it has no cpuset but the Fence's, and so gets every CPU.
-	lent  cpuset.CPUSet
+	lent  cpumask.Set
 	roams bool
 	// strayed is where something else had put it, if the Fence has moved it back.
 	strayed string
@@ -48,11 +47,11 @@ type Container struct {
 }
 
 // parse reads a cpuset, of which an empty one is no limit.
-func (c *Container) parse(cpus string) cpuset.CPUSet {
+func (c *Container) parse(cpus string) cpumask.Set {
 	if cpus == "" {
 		return c.rule.Machine
 	}
-	return exclusive.Parse(cpus)
+	return cpumask.Parse(cpus)
 }
 
 func (c *Container) unknown() bool {
@@ -60,9 +59,9 @@ func (c *Container) unknown() bool {
 }
 
 // reach returns every CPU that the container may be on, now or in a moment.
-func (c *Container) reach() cpuset.CPUSet {
+func (c *Container) reach() cpumask.Set {
 	if c.phase == created {
-		return cpuset.New()
+		return cpumask.Set{}
 	}
 	return c.now.Union(c.sending, c.unanswered)
 }
@@ -72,14 +71,14 @@ func (c *Container) told() bool { return !c.untold && c.stored != nil && *c.stor
 func (c *Container) idle() bool { return c.rule.Idle() && c.lent.IsEmpty() }
 
 // home returns where the container would be if no CPU were barred, and its rule named none.
-func (c *Container) home() cpuset.CPUSet {
+func (c *Container) home() cpumask.Set {
 	if c.roams {
 		return c.rule.Machine
 	}
 	return c.now.Union(c.lent).Intersection(c.rule.Machine)
 }
 
-func (c *Container) goal() cpuset.CPUSet { return c.rule.Target(c.now, c.home()) }
+func (c *Container) goal() cpumask.Set { return c.rule.Target(c.now, c.home()) }
 
 // look sets now, and reports whether the container is there to be placed.
 func (f *Fence) look(c *Container) bool {
@@ -90,7 +89,7 @@ func (f *Fence) look(c *Container) bool {
 		cpus, err := c.kernel.CPUs()
 		if errors.Is(err, fs.ErrNotExist) {
 			// It has exited.
-			c.now, c.sending, c.unanswered = cpuset.New(), cpuset.New(), cpuset.New()
+			c.now, c.sending, c.unanswered = cpumask.Set{}, cpumask.Set{}, cpumask.Set{}
 			return false
 		}
 		// Offline CPUs stay in the list on cgroup v2.
@@ -111,7 +110,7 @@ func (f *Fence) look(c *Container) bool {
 // place moves a container to its CPUs, except those of its own that it is not on yet. It reports whether there are such.
 func (f *Fence) place(c *Container) (grows bool) {
 	if c.rule = f.hooks.Rule(c.key); !c.rule.Keeps() {
-		c.lent = cpuset.New()
+		c.lent = cpumask.Set{}
 	}
 	// CPUs that the Fence has chosen are followed until the runtime has them.
 	if c.idle() && (c.cpus == "" || c.phase == running && c.told()) {
@@ -123,7 +122,7 @@ func (f *Fence) place(c *Container) (grows bool) {
 	}
 	if !c.now.Equals(c.target) && (c.stored == nil || !c.now.Equals(c.parse(*c.stored))) {
 		// Something else has chosen its CPUs.
-		c.roams, c.lent = false, cpuset.New()
+		c.roams, c.lent = false, cpumask.Set{}
 	}
 	// An earlier kubelet may have narrowed it, too.
 	c.roams = c.rule.Ungranted && (c.roams || c.rule.Machine.IsSubsetOf(c.now.Union(c.rule.Barred)))
@@ -144,11 +143,11 @@ func (f *Fence) place(c *Container) (grows bool) {
 }
 
 // gains returns the exclusive CPUs that a container is yet to be let onto.
-func (c *Container) gains() cpuset.CPUSet {
-	return c.goal().Intersection(c.rule.Own).Difference(c.now.Union(exclusive.Parse(c.cpus)))
+func (c *Container) gains() cpumask.Set {
+	return c.goal().Intersection(c.rule.Own).Difference(c.now.Union(cpumask.Parse(c.cpus)))
 }
 
-func (f *Fence) move(c *Container, target cpuset.CPUSet) {
+func (f *Fence) move(c *Container, target cpumask.Set) {
 	there, changed := target.Equals(c.now) || c.kernel != nil && target.Intersection(c.rule.Machine).Equals(c.now), !target.Equals(c.target)
 	before := c.cpus
 	if c.target = target; c.rule.Granted || !there || c.cpus != "" {

@@ -18,9 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/monitor"
 )
@@ -213,7 +213,7 @@ func (f *Fence) Send(c *Container, send func(cpus string) error) (err error) {
 		if status.Code(err) == codes.DeadlineExceeded || errors.Is(err, context.DeadlineExceeded) {
 			c.unanswered = c.unanswered.Union(c.sending)
 		} else {
-			c.unanswered = cpuset.New()
+			c.unanswered = cpumask.Set{}
 		}
 		if err == nil && cpus != "" {
 			c.stored, c.untold = &cpus, c.untold && c.cpus != cpus
@@ -228,7 +228,7 @@ func (f *Fence) Write(c *Container, write func(cpus string)) {
 	var cpus string
 	f.with(func() { cpus, c.sending = c.cpus, c.parse(c.cpus) })
 	write(cpus)
-	f.update(c, func() { c.sending = cpuset.New() })
+	f.update(c, func() { c.sending = cpumask.Set{} })
 	// What the call left is no drift.
 	f.Strayed(c)
 }

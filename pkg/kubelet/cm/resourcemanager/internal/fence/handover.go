@@ -7,21 +7,21 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 )
 
 // Crowd is the other containers that can be on an owner's CPUs.
 type Crowd struct {
-	CPUs       cpuset.CPUSet
+	CPUs       cpumask.Set
 	Containers []Key
 	// Rival means that the CPUs are exclusive to one of those too, so the owner may not go on however long it waits.
 	Rival bool
 }
 
 // crowdOn returns who keeps an owner from some CPUs.
-func (f *Fence) crowdOn(cpus cpuset.CPUSet, owner Key) (crowd Crowd, members []*Container) {
+func (f *Fence) crowdOn(cpus cpumask.Set, owner Key) (crowd Crowd, members []*Container) {
 	if cpus.IsEmpty() {
 		return crowd, nil
 	}

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
@@ -22,6 +23,8 @@ type Machine struct {
 	Nodes numa.Mask
 	// Online holds the CPUs that are so now.
 	Online cpuset.CPUSet
+	// Usable holds those of them that pods can run on.
+	Usable cpumask.Set
 	// CPUNodes holds the NUMA node of each CPU.
 	CPUNodes map[int]int
 }
@@ -40,7 +43,7 @@ type Follower struct {
 // Follow starts from what the kubelet found. system is /sys/devices/system, or nil for a machine that never changes.
 // New CPUs count only if allow can let pods use them: the kernel ignores a cpuset outside its parent's.
 func Follow(found Machine, system fs.FS, allow func(cpuset.CPUSet) bool) *Follower {
-	found.Online = found.CPUs
+	found.Online, found.Usable = found.CPUs, cpumask.From(found.CPUs)
 	return &Follower{system: system, allow: allow, current: found}
 }
 
@@ -72,6 +75,7 @@ func (f *Follower) Refresh() {
 	if !m.CPUs.Equals(f.current.CPUs) && !f.allow(m.CPUs) {
 		m.CPUs = f.current.CPUs
 	}
+	m.Usable = cpumask.From(online.Intersection(m.CPUs))
 	maps.Copy(m.CPUNodes, f.current.CPUNodes)
 	for _, node := range slices.DeleteFunc(parse(nodes).List(), func(node int) bool { return node >= numa.MaxNodes }) {
 		m.Nodes |= numa.MaskOf(node)

@@ -5,9 +5,9 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/request"
@@ -61,19 +61,18 @@ func (s *Store) Values(p *record.Pod, container string, include func(*record.Gra
 
 // CPURule returns what decides a container's CPUs. Only the grants that include accepts are forced on it.
 func (s *Store) CPURule(uid types.UID, container string, include func(*record.Grant) bool) exclusive.Rule {
-	machine := s.config.Topology.Machine.Current()
-	online := machine.Online.Intersection(machine.CPUs)
+	online := s.config.Topology.Machine.Current().Usable
 	if s.pods[uid] == nil || s.config.Reserved[pluginapi.PropertyCpusetCpus] != "" {
 		return exclusive.Rule{Machine: online}
 	}
-	return s.claims.Rule(s.pods[uid], container, include, exclusive.Parse(s.Defaults().CPUs).Intersection(online), online)
+	return s.claims.Rule(s.pods[uid], container, include, cpumask.Parse(s.Defaults().CPUs).Intersection(online), online)
 }
 
 // TakenCPUs returns those that are exclusive to other pods.
-func (s *Store) TakenCPUs(from *record.Pod) cpuset.CPUSet { return s.claims.Taken(from.UID) }
+func (s *Store) TakenCPUs(from *record.Pod) cpumask.Set { return s.claims.Taken(from.UID) }
 
 // ExclusiveCPUs returns those that a container is promised. A CPU that its plugin also gives another pod is not.
-func (s *Store) ExclusiveCPUs(p *record.Pod, container string) cpuset.CPUSet {
+func (s *Store) ExclusiveCPUs(p *record.Pod, container string) cpumask.Set {
 	cpus, firm := s.claims.Own(p, container)
 	if firm || cpus.IsEmpty() {
 		return cpus
@@ -81,7 +80,7 @@ func (s *Store) ExclusiveCPUs(p *record.Pod, container string) cpuset.CPUSet {
 	for _, other := range s.pods {
 		for slot := range other.Grants() {
 			if other != p {
-				cpus = cpus.Difference(exclusive.Parse(other.Granted(slot.Container).CPUs))
+				cpus = cpus.Difference(cpumask.Parse(other.Granted(slot.Container).CPUs))
 			}
 		}
 	}
@@ -100,12 +99,12 @@ func (s *Store) LiftsQuota(p *record.Pod) bool {
 	}
 	limit, limited := p.Spec().Spec.Resources.Limits[v1.ResourceCPU]
 	// Only its exclusive CPUs can hold the pod to its limit then, since a shared pool may grow.
-	var used cpuset.CPUSet
+	var used cpumask.Set
 	for _, container := range request.Containers(p.Spec()) {
 		if container.Type == pluginapi.ContainerType_INIT {
 			continue
 		}
-		cpus := exclusive.Parse(p.Granted(container.Name).CPUs)
+		cpus := cpumask.Parse(p.Granted(container.Name).CPUs)
 		own, _ := s.claims.Own(p, container.Name)
 		if used = used.Union(cpus); cpus.IsEmpty() || !cpus.IsSubsetOf(own) {
 			return !limited

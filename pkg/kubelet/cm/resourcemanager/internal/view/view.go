@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
@@ -104,7 +105,7 @@ func pinnedView(s *store.Store, p *record.Pod, ownMemory bool) map[string]Pinned
 	pinned := map[string]Pinned{}
 	// owners has those with exclusive CPUs, with the main container first.
 	var owners []string
-	var listed, unused cpuset.CPUSet
+	var listed, unused cpumask.Set
 	for _, need := range p.Needs() {
 		name := need.Container.Name
 		if _, seen := pinned[name]; seen || need.Container.Type == pluginapi.ContainerType_INIT {
@@ -117,14 +118,14 @@ func pinnedView(s *store.Store, p *record.Pod, ownMemory bool) map[string]Pinned
 			}
 			continue
 		}
-		// The kubelet has checked the list.
-		running, _ := cpuset.Parse(p.Current(name).CPUs)
-		pinned[name] = Pinned{CPUs: exclusive.Intersection(running).Difference(listed), Memory: true}
-		owners, listed, unused = append(owners, name), listed.Union(pinned[name].CPUs), unused.Union(exclusive)
+		running := cpumask.Parse(p.Current(name).CPUs)
+		cpus := exclusive.Intersection(running).Difference(listed)
+		pinned[name] = Pinned{CPUs: cpuset.New(cpus.List()...), Memory: true}
+		owners, listed, unused = append(owners, name), listed.Union(cpus), unused.Union(exclusive)
 	}
 	// CPUs that are only kept idle are not free either.
 	if len(owners) > 0 {
-		pinned[owners[0]] = Pinned{CPUs: pinned[owners[0]].CPUs.Union(unused.Difference(listed)), Memory: true}
+		pinned[owners[0]] = Pinned{CPUs: pinned[owners[0]].CPUs.Union(cpuset.New(unused.Difference(listed).List()...)), Memory: true}
 	}
 	return pinned
 }
