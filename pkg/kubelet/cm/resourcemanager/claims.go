@@ -19,7 +19,7 @@ import (
 // lookUpDevices starts to find a pod's claimed devices, and waits within the budget
 // if they can still decide where it goes. It returns nil if there is nothing to find.
 func (m *Manager) lookUpDevices(budget context.Context, spec *v1.Pod, asked string) *claims.Lookup {
-	if m.locator == nil || !claims.Any(spec) {
+	if m.locator == nil || !request.HasClaims(spec) {
 		return nil
 	}
 	lookup := m.locator.Start(m.mon.Context(), spec, func(search func()) {
@@ -103,11 +103,11 @@ func (m *Manager) checkBesideDevices(p *record.Pod) *Rejection {
 	for _, container := range request.Containers(p.Spec()) {
 		near, nodes := m.topology.Near(&p.Wishes, container.Name), p.Affinity[container.Name].Mask
 		if err := near.Check(nodes); err != nil && boundToDevices(p) {
-			return &Rejection{Reason: ReasonUnaligned, Message: fmt.Sprintf("%s was placed while the API server was slow: %v", explain.Subject(container.Name), err)}
+			return &Rejection{Reason: ReasonUnaligned, Message: fmt.Sprintf("%s was placed while the API server was slow: %v", align.Subject(container.Name), err)}
 		}
 		if p.Wishes.Locating && !near.Beside(nodes) {
 			m.notifier.Pod(p, notify.NotAligned, notify.NotAligned, explain.Sentence(fmt.Sprintf(
-				"%s is away from its claimed devices on %s, since it was placed while the API server was slow", explain.Subject(container.Name), explain.Nodes(near.Nodes))))
+				"%s is away from its claimed devices on %s, since it was placed while the API server was slow", align.Subject(container.Name), explain.Nodes(near.Nodes))))
 		}
 	}
 	return nil

@@ -99,14 +99,27 @@ func (t Topology) Align(r Round) (Alignment, error) {
 }
 
 // Offers returns the round's hints, with the saved affinity among them.
-func (r Round) Offers() (offers []numa.Offer) {
-	for _, resource := range slices.Sorted(maps.Keys(r.Hints)) {
-		offers = append(offers, numa.Offer{Provider: PluginsProvider, Resource: resource, Hints: r.Hints[resource]})
-	}
+func (r Round) Offers() []numa.Offer {
+	offers := r.pluginOffers()
 	if r.Saved.Mask != 0 {
 		offers = append(offers, numa.Offer{Provider: "earlier placement", Hints: []numa.Hint{r.Saved}})
 	}
 	return offers
+}
+
+func (r Round) pluginOffers() (offers []numa.Offer) {
+	for _, resource := range slices.Sorted(maps.Keys(r.Hints)) {
+		offers = append(offers, numa.Offer{Provider: PluginsProvider, Resource: resource, Hints: r.Hints[resource]})
+	}
+	return offers
+}
+
+// Subject names a container, or with no name the whole pod.
+func Subject(container string) string {
+	if container == "" {
+		return "the pod"
+	}
+	return fmt.Sprintf("container %q", container)
 }
 
 func (t Topology) choose(r Round) Choice {
@@ -130,27 +143,18 @@ func (t Topology) merge(r Round) (affinity numa.Hint, admit bool) {
 		choice, ok := numa.NumericWithin(r.Saved.Mask, r.Hints, t.NumericAligned)
 		return choice.Aligned, ok
 	case r.Saved.Mask == 0:
-		if affinity, admit = t.Merge(r.Hints); !admit && r.Regrant && allFitWithin(r.Hints, t.Nodes) {
+		if affinity, admit = t.Merge(r.Hints); !admit && r.Regrant && allFit(r.pluginOffers(), t.Nodes) {
 			return numa.Hint{Mask: t.Nodes}, true
 		}
 		return affinity, admit
 	// The policy was satisfied when the pod got its nodes. Part of it, or a
 	// smaller size, may now prefer fewer, which is no reason to refuse it.
-	case (r.Started || r.Regrant) && allFitWithin(r.Hints, r.Saved.Mask):
+	case (r.Started || r.Regrant) && allFit(r.pluginOffers(), r.Saved.Mask):
 		return r.Saved, true
 	}
 	pinned := maps.Clone(r.Hints)
 	pinned[savedAffinityName] = []numa.Hint{r.Saved}
 	return t.Merge(pinned)
-}
-
-func allFitWithin(hints map[string][]numa.Hint, nodes numa.Mask) bool {
-	for _, list := range hints {
-		if !fitsWithin(list, nodes) {
-			return false
-		}
-	}
-	return true
 }
 
 // hintsWithin derives each plugin's own hint from the merged one.
@@ -191,11 +195,7 @@ func (t Topology) errUnaligned(r Round) error {
 	if r.Near.Nodes != 0 && r.Near.binding() {
 		offers = append(offers, fmt.Sprintf("its claimed devices are on NUMA nodes {%s}", r.Near.Nodes))
 	}
-	subject := "the pod"
-	if r.Container != "" {
-		subject = fmt.Sprintf("container %q", r.Container)
-	}
-	return fmt.Errorf("no NUMA placement for %s satisfies topology policy %s: %s", subject, t.Policy, strings.Join(offers, "; "))
+	return fmt.Errorf("no NUMA placement for %s satisfies topology policy %s: %s", Subject(r.Container), t.Policy, strings.Join(offers, "; "))
 }
 
 func describeHints(resource string, hints []numa.Hint) string {

@@ -20,7 +20,7 @@ type Near struct {
 }
 
 // Binds reports whether a pod is refused if it cannot be beside its devices.
-func Binds(w *record.Wishes) bool { return stricter(w.Policy, policyBestEffort) }
+func Binds(w *record.Wishes) bool { return Near{policy: w.Policy}.binding() }
 
 // Near returns what draws one of a pod's containers, or with no name the whole pod.
 func (t Topology) Near(w *record.Wishes, container string) Near {

@@ -31,11 +31,6 @@ type Source struct {
 	Attributes []string
 }
 
-// Any reports whether a pod has claims.
-func Any(pod *v1.Pod) bool {
-	return len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
-}
-
 // claim is one of a pod's claims.
 type claim struct {
 	name string

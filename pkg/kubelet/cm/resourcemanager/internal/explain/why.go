@@ -9,14 +9,6 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
-// Subject names a container, or with no name the whole pod.
-func Subject(container string) string {
-	if container == "" {
-		return "the pod"
-	}
-	return fmt.Sprintf("container %q", container)
-}
-
 // Nodes names a set of NUMA nodes.
 func Nodes(nodes numa.Mask) string {
 	switch nodes.Count() {
@@ -36,9 +28,9 @@ func Sentence(clause string) string {
 // String says what was decided and why, as a clause.
 func (e Entry) String() string {
 	if !e.Admit {
-		return fmt.Sprintf("%s has no placement under topology policy %s, because %s", Subject(e.Container), e.Policy, e.Why)
+		return fmt.Sprintf("%s has no placement under topology policy %s, because %s", align.Subject(e.Container), e.Policy, e.Why)
 	}
-	return fmt.Sprintf("%s is on %s under topology policy %s, %s", Subject(e.Container), Nodes(e.Affinity.Mask), e.Policy, e.Why)
+	return fmt.Sprintf("%s is on %s under topology policy %s, %s", align.Subject(e.Container), Nodes(e.Affinity.Mask), e.Policy, e.Why)
 }
 
 // why expects each offer's best hints first.

@@ -85,10 +85,15 @@ type Rules struct {
 	Claimed func(pod *v1.Pod, container string) v1.ResourceList
 }
 
+// HasClaims reports whether a pod has DRA claims.
+func HasClaims(pod *v1.Pod) bool {
+	return len(pod.Spec.ResourceClaims) > 0 || pod.Status.ExtendedResourceClaimStatus != nil
+}
+
 // WithClaims returns a pod as plugins see it: with the CPU and memory of its claims
 // in its requests, as the kubelet puts them in its cgroup values.
 func (r Rules) WithClaims(pod *v1.Pod) *v1.Pod {
-	if r.Claimed == nil || len(pod.Spec.ResourceClaims) == 0 && pod.Status.ExtendedResourceClaimStatus == nil {
+	if r.Claimed == nil || !HasClaims(pod) {
 		return pod
 	}
 	pod = pod.DeepCopy()

@@ -101,7 +101,7 @@ func placement(p *record.Pod, container string, entries []explain.Entry) string 
 	if nodes == 0 {
 		return ""
 	}
-	return fmt.Sprintf("%s stays on %s, where it was placed before the kubelet restarted", explain.Subject(container), explain.Nodes(nodes))
+	return fmt.Sprintf("%s stays on %s, where it was placed before the kubelet restarted", align.Subject(container), explain.Nodes(nodes))
 }
 
 func explanation(pod *podresourcesapi.PodStatus, topology align.Topology, entries []explain.Entry) *podresourcesapi.Explanation {
