@@ -85,3 +85,21 @@ func TestAContainerThatStartsIdleHasNoSharesUntilItWakes(t *testing.T) {
 		assert.EqualValues(t, 2048, n.runtime.latest("a", mainContainer).resources.CpuShares)
 	})
 }
+
+func TestFilesWaitUntilARestartedKubeletKnowsThePodsCgroup(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		cpus, _ := n.startPlugin(cpu, pushing)
+		cpus.setFiles(cgroupFiles{"cpu.idle": "0"})
+		n.run(newPod("a", "cpu=1"))
+
+		n.with(func() { n.apiServerAway = true })
+		n.restartKubelet()
+		cpus.setFiles(cgroupFiles{"cpu.idle": "1"})
+		n.wait(period)
+		assert.Zero(t, n.runtime.updateCount())
+
+		n.reachAPIServer()
+		n.wait(period)
+		assert.Equal(t, 1, n.runtime.updateCount())
+	})
+}

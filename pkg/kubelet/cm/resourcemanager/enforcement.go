@@ -30,7 +30,11 @@ func (m *Manager) enforcerHooks() enforcer.Hooks {
 		Wanted: func(key enforcer.Key) cgroup.Values {
 			m.mon.Lock()
 			defer m.mon.Unlock()
-			return m.store.Values(m.store.Pod(key.Pod), key.Container, (*record.Grant).Enforced)
+			p := m.store.Pod(key.Pod)
+			// Cgroup v2 files take the pod's cgroup, which a restarted kubelet knows only once it has the pod again.
+			return m.store.Values(p, key.Container, (*record.Grant).Enforced).Select(func(property string) bool {
+				return p.Spec() != nil || !cgroup.IsFile(property)
+			})
 		},
 		CPURule: func(key enforcer.Key) exclusive.Rule {
 			m.mon.Lock()

@@ -99,8 +99,8 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 	}
 	// The runtime has written to the container since the Enforcer last looked.
 	written := c.actual == nil
-	// A file that several plugins share may have what one of them has only now confirmed.
-	if audit || written || len(wanted.NotIn(c.actual).Select(cgroup.IsPerDevice)) > 0 {
+	// The kernel may have a file's value already, as when that is wanted again after a restart.
+	if audit || written || len(wanted.NotIn(c.actual).Select(cgroup.IsFile)) > 0 {
 		found, err := e.inspect(ctx, c, wanted, written && c.predates)
 		if err != nil {
 			return err
