@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
@@ -106,6 +107,23 @@ func TestPluginIsToldOfDevicesOnlyWhenTheyChange(t *testing.T) {
 		assert.Equal(t, slices.Repeat([]string{"Unhealthy"}, 4), health())
 		n.wait(time.Hour)
 		assert.Len(t, plugin.callsTo(endpoint.MethodUpdateDevices), 3)
+	})
+}
+
+func TestPluginKnowsAllOfItsDevicesBeforeItChoosesAny(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		plugin := newFakePlugin(gpuMemory)
+		plugin.associated = []string{gpu, rdma}
+		n.start(plugin)
+		n.gpus.with(func() { n.gpus.unused = map[string][]device.Device{rdma: {{ID: "nic0", Healthy: true}}} })
+		n.run(newPod("a", gpu+"=1"))
+
+		calls := plugin.callsTo("")
+		asked := slices.IndexFunc(calls, func(c call) bool { return c.method == endpoint.MethodDeviceHints })
+		assert.True(t, slices.ContainsFunc(calls[:asked], func(c call) bool {
+			update, _ := c.message.(*pluginapi.UpdateAllocatableAssociatedDevicesRequest)
+			return update.GetDeviceName() == rdma
+		}))
 	})
 }
 

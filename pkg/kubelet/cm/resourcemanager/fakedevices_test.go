@@ -18,6 +18,7 @@ import (
 
 const (
 	gpu       = "example.com/gpu"
+	rdma      = "example.com/rdma"
 	gpuMemory = "example.com/gpu-memory"
 )
 
@@ -25,8 +26,10 @@ const (
 type fakeDevices struct {
 	activePods func() []*v1.Pod
 
-	mu        sync.Mutex
-	devices   []device.Device
+	mu      sync.Mutex
+	devices []device.Device
+	// unused holds the devices of other resources, which no pod gets.
+	unused    map[string][]device.Device
 	held      map[endpoint.Key][]string
 	assignErr error
 	// preparing is how long the device plugin takes.
@@ -49,7 +52,8 @@ func (f *fakeDevices) with(use func()) {
 
 func (f *fakeDevices) List(resource string) (devices []device.Device) {
 	if resource != gpu {
-		return nil
+		f.with(func() { devices = f.unused[resource] })
+		return devices
 	}
 	active := f.activePods()
 	f.with(func() {
@@ -102,7 +106,9 @@ type chooser struct {
 }
 
 func (f *fakePlugin) UpdateAllocatableAssociatedDevices(_ context.Context, r *pluginapi.UpdateAllocatableAssociatedDevicesRequest) (*pluginapi.UpdateAllocatableAssociatedDevicesResponse, error) {
-	f.known = r.Devices
+	if r.DeviceName == gpu {
+		f.known = r.Devices
+	}
 	return &pluginapi.UpdateAllocatableAssociatedDevicesResponse{}, nil
 }
 

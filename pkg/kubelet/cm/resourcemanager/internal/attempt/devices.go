@@ -53,7 +53,23 @@ func (a *Attempt) offers(pl *store.Plugin, r request.Request) (offers []offer.Of
 		}
 		offers = append(offers, o)
 	}
+	if len(offers) > 0 {
+		a.tellOtherDevices(pl, r)
+	}
 	return offers, true
+}
+
+// tellOtherDevices updates a plugin's devices that are not requested, since it may choose with an eye to them.
+func (a *Attempt) tellOtherDevices(pl *store.Plugin, r request.Request) {
+	others := slices.DeleteFunc(slices.Clone(pl.AssociatedDevices), func(resource string) bool { return r.Need.Devices[resource] > 0 })
+	a.call(pl, endpoint.MethodUpdateDevices, func(e *endpoint.Endpoint) {
+		for _, resource := range others {
+			// The pod can do without them. The session tries again, and reports it.
+			if _, err := e.UpdateDevices(a.mon.Context(), resource, a.devices.List(resource)); err != nil {
+				return
+			}
+		}
+	})
 }
 
 // withDeviceHints narrows a plugin's hints to where it wants a request's devices, and to where they are.
