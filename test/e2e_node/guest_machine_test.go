@@ -19,7 +19,7 @@ var _ = Describe("The bundled plugins on a machine with two nodes", framework.Gu
 		n = framework.StartNode(ctx, testbed.Options{Kind: testbed.Guest, Kubelet: testbed.Kubelet{Config: guestConfig(topologyPolicy("single-numa-node"))}})
 		n.StartNUMAPlugins(ctx, "cpu: {allowedAnnotations: [numa-bind, exclusive-domain]}")
 	})
-	AfterEach(func(ctx context.Context) { n.DeleteAllPods(ctx) })
+	BeforeEach(func() { DeferCleanup(n.DeleteAllPods) })
 	write := func(ctx context.Context, text, file string) {
 		GinkgoHelper()
 		framework.Must(n.Run(ctx, "sh", "-c", "echo "+text+" >/sys/devices/system/"+file))

@@ -3,7 +3,6 @@ package testbed
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -15,12 +14,11 @@ const (
 	SpareDiskB = "spare-b"
 )
 
-// spareDisks holds their order on the bus in the last boot.
+// spareDisks holds their order on the bus in the present boot. Each reboot swaps them.
 type spareDisks [2]string
 
-// nextBoot returns QEMU's arguments, which must follow the root disk's.
-func (s *spareDisks) nextBoot() (args []string) {
-	slices.Reverse(s[:])
+// args returns QEMU's arguments, which must follow the root disk's.
+func (s *spareDisks) args() (args []string) {
 	for _, serial := range s {
 		args = append(args,
 			"-blockdev", "null-co,read-zeroes=on,node-name="+serial,

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"syscall"
 )
 
@@ -40,7 +41,7 @@ func newGuest(ctx context.Context, root, output string, shape shape) (machine, e
 		kernel:    filepath.Join(output, "testbed/guest/vmlinuz"),
 		initramfs: filepath.Join(output, "testbed/guest/initramfs"),
 		disk:      filepath.Join(filepath.Dir(root), "disk"),
-		spares:    &spareDisks{SpareDiskB, SpareDiskA},
+		spares:    &spareDisks{SpareDiskA, SpareDiskB},
 		shape:     shape,
 	}
 	if _, err := os.Stat(g.initramfs); err != nil {
@@ -75,7 +76,7 @@ func (g guest) boot(link *os.File, logDir string) (*hostProcess, error) {
 		"-chardev", "socket,id=link,fd=3",
 		"-device", "virtio-serial-pci,bus=pcie.0,max_ports=2", "-device", "virtserialport,chardev=link",
 	}
-	args = append(args, g.spares.nextBoot()...)
+	args = append(args, g.spares.args()...)
 	if hasHardwareKVM() {
 		args = append(args, "-accel", "kvm", "-cpu", "host,topoext=on")
 	} else {
@@ -110,7 +111,8 @@ func hasHardwareKVM() bool {
 	return err == nil && regexp.MustCompile(`\b(vmx|svm)\b`).Match(cpuInfo)
 }
 
-func (guest) halt(running *hostProcess, disconnect func()) error {
+func (g guest) halt(running *hostProcess, disconnect func()) error {
+	slices.Reverse(g.spares[:])
 	running.kill()
 	disconnect()
 	return nil

@@ -69,6 +69,16 @@ func (p *hostProcess) kill() {
 	}
 }
 
+// crashed ends the process, and reports whether a segmentation fault had done so already.
+func (p *hostProcess) crashed() bool {
+	if p == nil {
+		return false
+	}
+	p.kill()
+	status, _ := p.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return status.Signal() == syscall.SIGSEGV
+}
+
 func socketPair() (net.Conn, *os.File, error) {
 	fds, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
 	if err != nil {

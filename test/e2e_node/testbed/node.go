@@ -172,6 +172,24 @@ func (n *Node) boot(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
 	defer cancel()
 	n.progress("Booting the node")
+	err := n.powerOn(ctx)
+	// Without KVM, QEMU 7.2 now and then crashes while the guest sets up its PCI devices.
+	for retries := 2; err != nil && retries > 0 && n.running.crashed(); retries-- {
+		n.progress("QEMU has crashed; booting the node again")
+		err = n.powerOn(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if n.options.Kind == Systemd {
+		return n.awaitServices(ctx)
+	}
+	n.progress("Starting containerd")
+	return n.startRuntime(ctx, "")
+}
+
+// powerOn starts the machine, and waits for its agent.
+func (n *Node) powerOn(ctx context.Context) error {
 	ours, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -184,11 +202,7 @@ func (n *Node) boot(ctx context.Context) error {
 	if n.agent, err = agent.Connect(ctx, ours, n.address); err != nil {
 		return fmt.Errorf("%w\n%s", err, logTail(n.running.log))
 	}
-	if n.options.Kind == Systemd {
-		return n.awaitServices(ctx)
-	}
-	n.progress("Starting containerd")
-	return n.startRuntime(ctx, "")
+	return nil
 }
 
 func (n *Node) halt() error {
