@@ -55,7 +55,7 @@ func (d *demo) publish(ctx context.Context) error {
 
 // checkFingerprint does what the scheduler does before it trusts the object.
 func (d *demo) checkFingerprint(ctx context.Context, topology *nrt.NodeResourceTopology) error {
-	pods, err := d.node.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase=Running"})
+	pods, err := d.node.Client.CoreV1().Pods("").List(ctx, metav1.ListOptions{FieldSelector: "status.phase!=Pending"})
 	if err != nil {
 		return err
 	}
