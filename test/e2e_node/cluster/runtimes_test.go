@@ -68,7 +68,7 @@ func runtimeSpecs(s *site) {
 		}
 		expectReloadChangesNothing(ctx, first, second, shared)
 		if runtime == testbed.DebianRunc {
-			Expect(s.worker.NodeEvents("ResourceUnitCorrected")(ctx)).To(ConsistOf(And(ContainSubstring("AllowedCPUs"), ContainSubstring("runc before 1.1.6"))))
+			Eventually(ctx, s.worker.NodeEvents("ResourceUnitCorrected")).Should(ConsistOf(And(ContainSubstring("AllowedCPUs"), ContainSubstring("runc before 1.1.6"))))
 		}
 	},
 		Entry("with Debian's runc", short, testbed.DebianRunc),

@@ -185,15 +185,15 @@ func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error
 	corrections, err := e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return e.wanted(key, cpus) })
 	for _, correction := range corrections {
 		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", key.Pod, "containerName", key.Container, "correction", correction)
-		if correction.Cause == "" {
+		// A unit with no value is a runtime that leaves systemd out, not one that is known to err.
+		if correction.Cause == "" || correction.Found == "" {
 			continue
 		}
 		e.mu.Lock()
 		reported := e.corrected.Has(correction.Property)
 		e.corrected.Insert(correction.Property)
 		e.mu.Unlock()
-		// A unit with no value is a runtime that leaves systemd out, not one that is known to err.
-		if !reported && correction.Found != "" {
+		if !reported {
 			e.hooks.UnitCorrected(correction)
 		}
 	}
