@@ -97,8 +97,13 @@ type Node struct {
 	forwarded   []net.Listener
 }
 
-// bootTimeout is generous enough for an emulated guest on a busy host.
-const bootTimeout = 5 * time.Minute
+// Both are generous enough for an emulated guest on a busy host.
+const (
+	bootTimeout  = 5 * time.Minute
+	agentTimeout = 2 * time.Minute
+)
+
+var errNoAgent = fmt.Errorf("the node's agent did not answer within %v", agentTimeout)
 
 // Start boots a node and returns once it is Ready. The context covers only the
 // start. Everything ends with Close, or at the latest with the calling process.
@@ -169,18 +174,18 @@ func (n *Node) progress(step string) {
 
 // boot brings the node up as far as containerd.
 func (n *Node) boot(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
-	defer cancel()
 	n.progress("Booting the node")
 	err := n.powerOn(ctx)
-	// Without KVM, QEMU 7.2 now and then crashes while the guest sets up its PCI devices.
-	for retries := 2; err != nil && retries > 0 && n.running.crashed(); retries-- {
-		n.progress("QEMU has crashed; booting the node again")
+	// Without KVM, QEMU 7.2 now and then crashes or hangs early in the guest's boot.
+	for retries := 2; err != nil && retries > 0 && (n.running.crashed() || errors.Is(err, errNoAgent)); retries-- {
+		n.progress("QEMU has crashed or hung; booting the node again")
 		err = n.powerOn(ctx)
 	}
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, bootTimeout)
+	defer cancel()
 	if n.options.Kind == Systemd {
 		return n.awaitServices(ctx)
 	}
@@ -199,9 +204,14 @@ func (n *Node) powerOn(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(err, ours.Close())
 	}
-	if n.agent, err = agent.Connect(ctx, ours, n.address); err != nil {
-		return fmt.Errorf("%w\n%s", err, logTail(n.running.log))
+	ctx, cancel := context.WithTimeoutCause(ctx, agentTimeout, errNoAgent)
+	defer cancel()
+	client, err := agent.Connect(ctx, ours, n.address)
+	if err != nil {
+		// The last boot's client stays, and tells its callers that the node is down.
+		return fmt.Errorf("%w\n%s", cmp.Or(context.Cause(ctx), err), logTail(n.running.log))
 	}
+	n.agent = client
 	return nil
 }
 
