@@ -82,7 +82,6 @@ spec:
       app.kubernetes.io/instance: "resource-plugins"
   # The old pod stays until the kubelet has accepted the new one, so an update
   # leaves no gap and a bad configuration never replaces a good one.
-  minReadySeconds: 10
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:

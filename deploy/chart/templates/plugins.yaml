@@ -22,7 +22,10 @@ spec:
       {{- include "resourceplugins.labels" $program | nindent 6 }}
   # The old pod stays until the kubelet has accepted the new one, so an update
   # leaves no gap and a bad configuration never replaces a good one.
+  {{- if not $probes }}
+  # Only in place of the probe: with it, a surge over several nodes can stall.
   minReadySeconds: 10
+  {{- end }}
   updateStrategy:
     type: RollingUpdate
     rollingUpdate:
