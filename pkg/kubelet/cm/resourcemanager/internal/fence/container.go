@@ -44,6 +44,8 @@ type Container struct {
 	strayed string
 	// growsSince is when it began to wait for more CPUs.
 	growsSince time.Time
+	// kept holds the exclusive CPUs that its plugin has taken back, and that it stays on during that wait.
+	kept cpumask.Set
 }
 
 // parse reads a cpuset, of which an empty one is no limit.
@@ -112,6 +114,7 @@ func (f *Fence) place(c *Container) (grows bool) {
 	if c.rule = f.hooks.Rule(c.key); !c.rule.Keeps() {
 		c.lent = cpumask.Set{}
 	}
+	c.rule.Barred = c.rule.Barred.Union(f.keptFrom(c))
 	// CPUs that the Fence has chosen are followed until the runtime has them.
 	if c.idle() && (c.cpus == "" || c.phase == running && c.told()) {
 		c.now, c.target, c.cpus = c.rule.Machine, c.rule.Machine, ""
@@ -140,6 +143,14 @@ func (f *Fence) place(c *Container) (grows bool) {
 	}
 	f.move(c, target)
 	return !more.IsEmpty()
+}
+
+// held returns the CPUs that others must stay off for as long as the container is on them.
+func (c *Container) held() cpumask.Set {
+	if c.rule.Firm {
+		return c.kept.Union(c.rule.Own)
+	}
+	return c.kept
 }
 
 // gains returns the exclusive CPUs that a container is yet to be let onto.

@@ -129,10 +129,15 @@ func (f *Fence) with(do func()) {
 func (f *Fence) catchUp() {
 	moved := false
 	for outdated := f.takeOutdated(); len(outdated) > 0; outdated = f.takeOutdated() {
+		// Owners go first, since they may keep CPUs that the rules give to the rest.
 		for c := range outdated {
-			if f.growing.Delete(c); f.has(c) && f.place(c) {
-				f.growing.Insert(c)
+			if !c.held().IsEmpty() {
+				outdated.Delete(c)
+				f.settle(c)
 			}
+		}
+		for c := range outdated {
+			f.settle(c)
 		}
 		moved = true
 	}
@@ -142,6 +147,17 @@ func (f *Fence) catchUp() {
 	f.grow()
 	close(f.progress)
 	f.progress = make(chan struct{})
+}
+
+// settle places a container, and notes whether it has to wait.
+func (f *Fence) settle(c *Container) {
+	held := c.held()
+	if f.growing.Delete(c); f.has(c) && f.place(c) {
+		f.growing.Insert(c)
+		f.keep(c, held.Intersection(c.target).Difference(c.rule.Own))
+	} else {
+		f.keep(c, cpumask.Set{})
+	}
 }
 
 func (f *Fence) takeOutdated() sets.Set[*Container] {

@@ -79,6 +79,24 @@ func (f *Fence) letIn(c *Container) {
 	f.growing.Delete(c)
 	c.growsSince = time.Time{}
 	f.move(c, c.goal())
+	f.keep(c, cpumask.Set{})
+}
+
+func (f *Fence) keep(c *Container, cpus cpumask.Set) {
+	if !c.kept.Equals(cpus) {
+		c.kept = cpus
+		f.ChangedAll()
+	}
+}
+
+// keptFrom returns the CPUs that other pods' owners have yet to leave. A container waits for its own instead.
+func (f *Fence) keptFrom(c *Container) (kept cpumask.Set) {
+	for other := range f.growing {
+		if other.key.Pod != c.key.Pod {
+			kept = kept.Union(other.kept)
+		}
+	}
+	return kept.Difference(c.rule.Own)
 }
 
 // waitingForEachOther returns the containers that can only grow together, as when two trade places.
