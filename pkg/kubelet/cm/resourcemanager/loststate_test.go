@@ -202,3 +202,40 @@ func TestADeletedPodThatStillRunsStopsNoGrowth(t *testing.T) {
 		assert.Equal(t, "1-3", n.kernelCPUs("owner"), n.eventsOf("owner", notify.Crowded))
 	})
 }
+
+func TestAnOwnerThatWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("lost", "cpu=1"))
+		n.run(newPod("moved", "cpu=1"))
+		refuseAllocate(cpus, "lost")
+		cpus.forget()
+		n.wait(time.Minute)
+		require.Equal(t, "1", n.kernelCPUs("lost"))
+		require.NotEmpty(t, n.eventsOf("moved", notify.Crowded))
+		n.run(newPod("late"))
+		assert.Equal(t, "2", n.kernelCPUs("moved"))
+		assertAlone(t, n, "moved", "2")
+
+		n.remove("lost")
+		n.wait(time.Minute)
+		assert.Equal(t, "1", n.kernelCPUs("moved"))
+		assert.Equal(t, "0,2-7", n.kernelCPUs("shared"))
+	})
+}
+
+func TestAFirstUpdateThatPredatesAReleaseMakesNoOrphan(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("left", "cpu=1"))
+		n.kill(n.liveInstances()[0])
+		n.remove("left")
+		cpus.change(func() {
+			cpus.before = func(ctx context.Context, c call) error {
+				return delay(map[string]time.Duration{endpoint.MethodRemovePod: time.Millisecond, endpoint.MethodWatch: 10 * time.Millisecond}[c.method])(ctx, c)
+			}
+		})
+		n.start(cpus)
+		n.wait(time.Minute)
+		assert.Len(t, cpus.callsTo(endpoint.MethodRemovePod), 1)
+	})
+}

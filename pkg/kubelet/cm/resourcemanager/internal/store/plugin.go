@@ -9,6 +9,7 @@ import (
 	"time"
 
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	v1helper "k8s.io/kubernetes/pkg/apis/core/v1/helper"
 
@@ -57,6 +58,8 @@ type Plugin struct {
 	// restoringSince is when the plugin last turned out to need reminding of its grants.
 	restoringSince time.Time
 	releasedAt     uint64
+	// releasedEarly holds the pods that it has released while Syncing, which its first update may still list.
+	releasedEarly sets.Set[types.UID]
 }
 
 // Phase returns the plugin's phase.
@@ -119,6 +122,7 @@ func (s *Store) Connect(pl *Plugin, e *endpoint.Endpoint) context.Context {
 	s.checkpoint.Changed()
 	metrics.Up.WithLabelValues(pl.Name).Set(1)
 	s.setEndpoint(pl, e, Syncing)
+	pl.releasedEarly = sets.New[types.UID]()
 	ctx, cancel := context.WithCancel(s.mon.Context())
 	pl.endSession = cancel
 	return ctx
@@ -148,6 +152,7 @@ func (s *Store) Synced(pl *Plugin) {
 	if pl.phase == Syncing {
 		pl.phase, pl.restoringSince = Ready, time.Now()
 		s.FindOrphans(pl)
+		pl.releasedEarly = nil
 	}
 }
 

@@ -170,6 +170,9 @@ func (s *Store) FindOrphans(pl *Plugin) {
 		return
 	}
 	for key := range pl.Report.Containers {
+		if pl.releasedEarly.Has(key.Pod) {
+			continue
+		}
 		p := s.Find(key.Pod)
 		if p.InAttempt() || !p.AddHold(pl.Name) {
 			continue

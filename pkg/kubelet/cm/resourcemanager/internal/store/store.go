@@ -262,6 +262,9 @@ func (s *Store) ShareOutage(resource string, f *record.Failure) {
 // Released notes that a plugin has confirmed a pod's release.
 func (s *Store) Released(p *record.Pod, pl *Plugin) {
 	p.DropHold(pl.Name)
+	if pl.phase == Syncing {
+		pl.releasedEarly.Insert(p.UID)
+	}
 	s.freed(pl)
 	s.notifier.Released(p, pl.Name)
 	s.Changed(p)
