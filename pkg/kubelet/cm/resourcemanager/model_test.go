@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -130,9 +131,14 @@ func (m *model) checkPromise(t *rapid.T) {
 		return
 	}
 	for owner, own := range running {
+		// One whose CPUs its plugin has given away may be sent to the shared pool, and has no exclusive ones there.
+		if own.Contains(0) && regexp.MustCompile(`exclusive to another pod.* default/`+path.Dir(owner)+`\b`).MatchString(events) {
+			continue
+		}
 		for other, cpus := range running {
-			if owners[owner] && path.Dir(owner) != path.Dir(other) {
-				require.Empty(t, own.Intersection(cpus).List(), "%s can run on CPUs of %s\n%s", other, owner, events)
+			if owners[owner] && path.Dir(owner) != path.Dir(other) && !own.Intersection(cpus).IsEmpty() {
+				// rapid keeps only this message of a failure that it cannot repeat.
+				t.Fatalf("%s can run on CPUs of %s: %v\n%s", other, owner, running, events)
 			}
 		}
 	}
