@@ -239,3 +239,21 @@ func TestAFirstUpdateThatPredatesAReleaseMakesNoOrphan(t *testing.T) {
 		assert.Len(t, cpus.callsTo(endpoint.MethodRemovePod), 1)
 	})
 }
+
+func TestOwnersTradePlacesOnANodeWhoseEveryCPUIsExclusive(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		refuseAllocate(cpus, "ungranted")
+		n.run(critical(newPod("ungranted")))
+		for _, spec := range []*v1.Pod{newPod("large", "cpu=4"), newPod("a", "cpu=2"), newPod("b", "cpu=2")} {
+			require.Nil(t, n.add(spec))
+			n.wait(time.Minute)
+		}
+		a, b := n.kernelCPUs("a"), n.kernelCPUs("b")
+		cpus.change(func() {
+			ofA, ofB := endpoint.Key{Pod: "a", Container: mainContainer}, endpoint.Key{Pod: "b", Container: mainContainer}
+			cpus.held[ofA], cpus.held[ofB] = cpus.held[ofB], cpus.held[ofA]
+		})
+		n.wait(time.Minute)
+		assert.Equal(t, []string{b, a}, []string{n.kernelCPUs("a"), n.kernelCPUs("b")})
+	})
+}

@@ -36,17 +36,23 @@ func (f *Fence) crowdOn(cpus cpumask.Set, owner Key) (crowd Crowd, members []*Co
 		unwanted := on.Difference(c.goal()).Union(on.Intersection(c.rule.Barred))
 		if own := on.Intersection(c.rule.Own); c.key.Pod == owner.Pod {
 			unwanted = unwanted.Difference(own)
-		} else if c.rule.Firm && !own.IsEmpty() {
-			unwanted, crowd.Rival = unwanted.Union(own), true
+		} else if c.rule.Firm {
+			unwanted = unwanted.Union(own)
 		}
-		// An owner that waits for other CPUs has not given up those that it is on.
-		crowd.Rival = crowd.Rival || f.growing.Has(c) && !unwanted.IsEmpty()
 		if !unwanted.IsEmpty() {
+			crowd.Rival = crowd.Rival || f.rivals(c, cpus, owner)
 			crowd.CPUs, crowd.Containers, members = crowd.CPUs.Union(unwanted), append(crowd.Containers, c.key), append(members, c)
 		}
 	}
 	slices.SortFunc(crowd.Containers, func(a, b Key) int { return cmp.Or(cmp.Compare(a.Pod, b.Pod), cmp.Compare(a.Container, b.Container)) })
 	return crowd, members
+}
+
+// rivals reports whether a member of the crowd on some CPUs has a right to them.
+func (f *Fence) rivals(member *Container, cpus cpumask.Set, owner Key) bool {
+	own := member.reach().Intersection(cpus).Intersection(member.rule.Own)
+	// An owner that waits for other CPUs has not given up those that it is on.
+	return f.growing.Has(member) || member.rule.Firm && member.key.Pod != owner.Pod && !own.IsEmpty()
 }
 
 // suspect has the runtime asked about containers that may have exited unseen.
@@ -107,7 +113,10 @@ func (f *Fence) waitingForEachOther() sets.Set[*Container] {
 		for c := range circle {
 			gains := c.gains()
 			if _, members := f.crowdOn(gains, c.key); slices.ContainsFunc(members, func(other *Container) bool {
-				return !circle.Has(other) || !other.goal().Union(other.sending, other.unanswered).Intersection(gains).IsEmpty()
+				if !circle.Has(other) {
+					return time.Since(c.growsSince) < Patience || f.rivals(other, gains, c.key)
+				}
+				return !other.goal().Union(other.sending, other.unanswered).Intersection(gains).IsEmpty()
 			}) {
 				circle.Delete(c)
 			}
