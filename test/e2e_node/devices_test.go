@@ -33,7 +33,7 @@ func createPodWithClaim(ctx context.Context, node *framework.Node, pod *v1.Pod, 
 }
 
 // NUMA node n has CPUs 2n and 2n+1. The NIC's socket has nodes 2 and 3.
-var _ = Describe("The numeric policy on two sockets of two NUMA nodes", framework.Guest, func() {
+var _ = Describe("The numeric policy on two sockets of two NUMA nodes", framework.Guest, Label("slow"), func() {
 	const main, device = framework.Main, "example.com/device"
 	var node *framework.Node
 	var agent *katalyst.Agent

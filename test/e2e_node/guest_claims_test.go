@@ -16,7 +16,7 @@ import (
 )
 
 // Left to themselves, all of these pods' CPUs would go to NUMA node 0. The cluster specs have the real scheduler.
-var _ = Describe("Claimed DRA devices", framework.Guest, func() {
+var _ = Describe("Claimed DRA devices", framework.Guest, Label("slow"), func() {
 	const device = "example.com/device"
 	var n *framework.Node
 	BeforeAll(func(ctx context.Context) {

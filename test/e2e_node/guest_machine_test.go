@@ -13,7 +13,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
-var _ = Describe("The bundled plugins on a machine with two nodes", framework.Guest, func() {
+var _ = Describe("The bundled plugins on a machine with two nodes", framework.Guest, Label("slow"), func() {
 	var n *framework.Node
 	BeforeAll(func(ctx context.Context) {
 		n = framework.StartNode(ctx, testbed.Options{Kind: testbed.Guest, Kubelet: testbed.Kubelet{Config: guestConfig(topologyPolicy("single-numa-node"))}})
