@@ -283,7 +283,9 @@ func (m *model) checkAgreement(t *rapid.T) {
 			for _, allocation := range container.Allocations {
 				if allocation.WaitingFor != "" {
 					// Only a pod that cannot be failed may wait for good, and only for room.
-					require.True(t, m.runtime.latest(spec.UID, mainContainer) != nil, "%v", pod)
+					// One that has never run was granted CPUs that a forgetful plugin had given another.
+					doubleBooked := policy.NeverFails(spec) && len(m.eventsOf(spec.UID, notify.Crowded)) > 0
+					require.True(t, doubleBooked || m.runtime.latest(spec.UID, mainContainer) != nil, "%v", pod)
 					require.Regexp(t, "no NUMA placement|wanted, . free", fmt.Sprint(pod))
 					continue
 				}
