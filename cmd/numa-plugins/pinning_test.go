@@ -239,6 +239,20 @@ func TestAGrantFollowsItsCPUsToAnotherNode(t *testing.T) {
 	require.Equal(t, "4-7 on 0 quota -1", n.where("a/main"))
 }
 
+func TestASidecarWithMemoryAwayFromItsBorrowedCPUsStartsAfterAReboot(t *testing.T) {
+	topology, config := twoNodes.Topology(), cpupool.Config{AlignBySocket: true}
+	n := newNode(t, topology, config)
+	n.restricted = true
+	p := guaranteed("a", requests{"cpu": 1, "memory": float64(topology.Nodes[0].RegularMemory())})
+	p.level = api.QoSLevelDedicated
+	p.with("side", api.ContainerType_SIDECAR, requests{"cpu": 0.5, "memory": gi})
+	n.run(p)
+	require.Equal(t, "1 on 0-1 quota -1", n.where("a/side"))
+	n.restart(topology, config)
+	n.resume(p)
+	require.Equal(t, "1 on 0-1 quota -1", n.where("a/side"))
+}
+
 func TestAShortfallOfMemorySpoilsOnlyTheGrantsThatDoNotFit(t *testing.T) {
 	topology := machinetest.Shape{Nodes: 1, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology()
 	third := float64(topology.Nodes[0].RegularMemory() / 3 / gi * gi)

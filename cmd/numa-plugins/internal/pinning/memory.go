@@ -33,6 +33,10 @@ func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
 			// The SDK would give hints for a grant that is kept, and the kubelet hold us to them. This
 			// one's memory goes further, or is about to be bound anew by the cpu plugin.
 			leaving := resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container) || m != q.modeOf(container)
+			if m.followsMain() && len(grant.Amounts) > 0 {
+				// So does that of one which is charged away from the CPUs that it borrows.
+				leaving = leaving || !contains(grant.Nodes(), p.boundNodes(grant.Container, state))
+			}
 			return !leaving && sum(grant.Amounts) == p.banks[i].toHold(q, container, m) && p.banks[i].stillFits(request, state)
 		},
 	}
