@@ -29,15 +29,8 @@ func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
 		},
 		Keep: func(request resourceplugin.Request, grant resourceplugin.Grant, state *resourceplugin.State) bool {
 			q, _ := p.read(request)
-			container, m := p.memoryRole(p.banks[i], q, state)
-			// The SDK would give hints for a grant that is kept, and the kubelet hold us to them. This
-			// one's memory goes further, or is about to be bound anew by the cpu plugin.
-			leaving := resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container) || m != q.modeOf(container)
-			if m.followsMain() && len(grant.Amounts) > 0 {
-				// So does that of one which is charged away from the CPUs that it borrows.
-				leaving = leaving || !contains(grant.Nodes(), p.boundNodes(grant.Container, state))
-			}
-			return !leaving && sum(grant.Amounts) == p.banks[i].toHold(q, container, m) && p.banks[i].stillFits(request, state)
+			// The SDK would give hints for a grant that is kept, and the kubelet hold us to them.
+			return p.stillHolds(p.banks[i], q, grant, state) && !p.chargedAway(grant, state)
 		},
 	}
 	// One cpuset covers huge pages too, and a property has one owner.
@@ -48,6 +41,19 @@ func (p *Pinner) memoryPlugin(i int) resourceplugin.Plugin {
 		}
 	}
 	return plugin
+}
+
+// stillHolds is false also for a grant whose memory goes beyond its nodes, or is about to be bound anew by the cpu plugin.
+func (p *Pinner) stillHolds(b bank, q query, grant resourceplugin.Grant, state *resourceplugin.State) bool {
+	container, m := p.memoryRole(b, q, state)
+	leaving := b.resource == resourceMemory && m.isPlaced() && p.reachesCPULess(q, container) || m != q.modeOf(container)
+	return !leaving && sum(grant.Amounts) == b.toHold(q, container, m) && b.stillFits(q.Request, state)
+}
+
+// chargedAway reports whether a container that borrows the main one's CPUs is bound to more nodes than a grant names.
+func (p *Pinner) chargedAway(grant resourceplugin.Grant, state *resourceplugin.State) bool {
+	cpu, _ := state.Grant(resourceCPU, grant.Container)
+	return grantedMode(cpu).followsMain() && len(grant.Amounts) > 0 && !contains(grant.Nodes(), p.boundNodes(grant.Container, state))
 }
 
 // stillFits notices that a reboot has taken memory or huge pages from a node.
@@ -99,7 +105,10 @@ func (p *Pinner) memoryRole(b bank, q query, state *resourceplugin.State) (resou
 
 func (p *Pinner) allocateMemory(b bank, q query, state *resourceplugin.State) (resourceplugin.Allocation, error) {
 	container, m := p.memoryRole(b, q, state)
-	switch {
+	switch old, found := state.Grant(b.resource, q.Container); {
+	case found && old.Requested == q.Quantity && p.chargedAway(old, state) && p.stillHolds(b, q, old, state):
+		// Only its hints were in question.
+		return old.Allocation, nil
 	case !m.isPlaced():
 		return resourceplugin.Allocation{}, nil
 	case m == nodeBound:
