@@ -61,6 +61,9 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 		progress = record.Started
 	} else if readmitted {
 		progress = record.Readmitted
+	} else {
+		// A plugin's push may move the others before its grant to this pod arrives.
+		m.enforcer.Expect(spec.UID)
 	}
 	p := m.store.Admit(spec, progress)
 	for container, cpusets := range inherited {

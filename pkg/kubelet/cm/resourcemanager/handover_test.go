@@ -15,6 +15,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -81,6 +82,38 @@ func TestNeighboursLeaveBeforeTheOwnerStarts(t *testing.T) {
 		n.remove("owner")
 		assert.Equal(t, "0-7", n.kernelCPUs("shared0"))
 		assert.Equal(t, "0-7", n.cpus("shared0"))
+	})
+}
+
+func TestTheRuntimeHearsOfMovedNeighboursOnceTheOwnerHasStarted(t *testing.T) {
+	for name, c := range map[string]struct{ startTakes, toldAfter time.Duration }{
+		"quick start": {enforcer.HeadStart / 2, enforcer.HeadStart / 2},
+		"slow start":  {time.Minute, enforcer.HeadStart},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+				n.run(newPod("shared"))
+				n.onCreate = func(*v1.Pod) { time.Sleep(c.startTakes) }
+				require.Nil(t, n.add(newPod("owner", "cpu=2")))
+				n.wait(c.toldAfter - time.Millisecond)
+				assert.Equal(t, 6, cpusOf(n.kernelCPUs("shared")).Size())
+				assert.Equal(t, "0-7", n.cpus("shared"))
+				n.wait(time.Millisecond)
+				assert.Equal(t, n.kernelCPUs("shared"), n.cpus("shared"))
+			})
+		})
+	}
+}
+
+func TestARunOfOwnersDoesNotKeepTheRuntimeFromBeingTold(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		n.onCreate = func(*v1.Pod) { time.Sleep(time.Minute) }
+		for i := range 4 {
+			require.Nil(t, n.add(newPod(fmt.Sprint("owner", i), "cpu=1")))
+			n.wait(enforcer.HeadStart / 4)
+		}
+		assert.Equal(t, 4, cpusOf(n.cpus("shared")).Size())
 	})
 }
 

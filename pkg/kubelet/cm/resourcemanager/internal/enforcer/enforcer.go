@@ -89,6 +89,8 @@ type container struct {
 	skipAudits int
 	// podQuotaDue means that the pod's quota has yet to be restored after the container's.
 	podQuotaDue bool
+	// putOffUntil is when an update that waits for a new pod's start goes regardless.
+	putOffUntil time.Time
 }
 
 // Enforcer sends the runtime what changed, and retries what failed.
@@ -106,6 +108,9 @@ type Enforcer struct {
 	keys       map[string]Key
 	// births holds the containers that are being created.
 	births map[Key]birth
+	// expected holds the end of each new pod's head start, and behind the containers that wait for those.
+	expected map[types.UID]time.Time
+	behind   sets.Set[Key]
 	// corrected holds the unit properties that have been reported.
 	corrected sets.Set[string]
 }
@@ -123,6 +128,8 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 		containers: map[types.UID]map[string]*container{},
 		keys:       map[string]Key{},
 		births:     map[Key]birth{},
+		expected:   map[types.UID]time.Time{},
+		behind:     sets.New[Key](),
 	}
 	e.fence = fence.New(fence.Hooks{Rule: hooks.CPURule, Find: e.cgroupOf, Tell: e.tell, Crowded: hooks.Crowded})
 	return e
@@ -265,6 +272,7 @@ func (e *Enforcer) Forget(pod types.UID) {
 		e.drop(c)
 	}
 	delete(e.containers, pod)
+	e.endHeadStart(pod)
 	maps.DeleteFunc(e.births, func(key Key, _ birth) bool { return key.Pod == pod })
 }
 

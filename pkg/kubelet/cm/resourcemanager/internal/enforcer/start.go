@@ -70,7 +70,10 @@ func (e *Enforcer) Started(id string) {
 		_ = e.writeFiles(c, c.bornFiles)
 		c.updating.Unlock()
 	}
-	e.mark(id, func(c *container) { c.started = true })
+	e.mark(id, func(c *container) {
+		c.started = true
+		e.endHeadStart(c.key.Pod)
+	})
 }
 
 // Inherited returns the cpusets of a container that predates the kubelet, in the pod cgroup podDir.

@@ -120,7 +120,11 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 		delete(c.actual, pluginapi.PropertyCpusetCpus)
 	}
 
-	if len(wanted.NotIn(c.actual)) > 0 {
+	if changes := wanted.NotIn(c.actual); len(changes) > 0 {
+		if !written && fenced.InPlace && onlyCPUs(changes) && e.putOff(c) {
+			return nil
+		}
+		c.putOffUntil = time.Time{}
 		if err := e.update(ctx, key, c, wanted); err != nil {
 			if fenced.Untold {
 				// Until the runtime takes them, a reload of systemd must not bring back the old CPUs. The retry repeats this.
@@ -146,6 +150,10 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 	return nil
 }
 
+func onlyCPUs(changes cgroup.Values) bool {
+	return len(changes) == 1 && changes[pluginapi.PropertyCpusetCpus] != ""
+}
+
 func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgroup.Values) error {
 	changes := wanted.NotIn(c.actual)
 	if quota := changes[pluginapi.PropertyCPUQuota]; quota == cgroup.Unlimited {
@@ -155,7 +163,7 @@ func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgr
 	} else if quota != "" && c.actual[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
 		c.podQuotaDue = true
 	}
-	if len(changes) == 1 && changes[pluginapi.PropertyCpusetCpus] != "" {
+	if onlyCPUs(changes) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, moveTimeout)
 		defer cancel()

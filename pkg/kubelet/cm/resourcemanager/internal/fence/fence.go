@@ -199,7 +199,9 @@ func (f *Fence) Stored(c *Container, cpus string) {
 
 // Status returns what the runtime should be told of a container, or asked.
 func (f *Fence) Status(c *Container) (status Status) {
-	f.with(func() { status = Status{CPUs: c.cpus, Untold: c.untold, Unknown: c.unknown()} })
+	f.with(func() {
+		status = Status{CPUs: c.cpus, Untold: c.untold, InPlace: c.untold && c.reach().Equals(c.target), Unknown: c.unknown()}
+	})
 	return status
 }
 
@@ -209,6 +211,8 @@ type Status struct {
 	CPUs string
 	// Untold means that the kernel has them from the Fence, and so says nothing about the runtime.
 	Untold bool
+	// InPlace means that, besides, it can be on no others, so that no owner waits for the runtime to be told.
+	InPlace bool
 	// Unknown means that there is no cgroup to look at, and the Fence needs Stored or Remove.
 	Unknown bool
 }
