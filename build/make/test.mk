@@ -72,4 +72,4 @@ soak-node: node-specs ## Churn pods on a real node while killing its parts (SOAK
 
 .PHONY: bench
 bench: node-specs testbed-unpatched $(TESTBED)/bin/benchstat ## Measure plugins beside upstream's static managers (BENCH_FLAGS=-bench-pods=110)
-	$(GINKGO) --timeout=24h --focus="$$FOCUS" --label-filter=bench $(NODE_SPECS) -- -bench-file=$(OUTPUT)/bench.txt -benchstat=$(TESTBED)/bin/benchstat $(BENCH_FLAGS)
+	$(GINKGO) --timeout=24h --focus="$$FOCUS" --label-filter=bench $(NODE_SPECS) -- -bench-file=$(OUTPUT)/bench.txt -bench-chart=$(OUTPUT)/bench.svg -benchstat=$(TESTBED)/bin/benchstat $(BENCH_FLAGS)

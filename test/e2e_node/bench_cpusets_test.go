@@ -4,8 +4,6 @@ package e2enode
 
 import (
 	"context"
-	"fmt"
-	"math/rand/v2"
 	"path"
 	"strconv"
 	"strings"
@@ -13,10 +11,12 @@ import (
 
 	. "github.com/onsi/gomega"
 	v1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/cpuset"
 
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/compare"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/katalyst"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/scripted"
@@ -29,7 +29,7 @@ const staticPeriod = 10 * time.Second
 // cpusetWatch follows the kernel's cpusets of some containers.
 type cpusetWatch struct {
 	*testbed.Process
-	containers int
+	files sets.Set[string]
 }
 
 func watchCpusets(ctx context.Context, n *framework.Node, pods ...*v1.Pod) cpusetWatch {
@@ -37,7 +37,7 @@ func watchCpusets(ctx context.Context, n *framework.Node, pods ...*v1.Pod) cpuse
 	for _, pod := range pods {
 		files = append(files, path.Join(framework.Must(mainOf(ctx, n, pod).CgroupDir(ctx, "cpuset")), "cpuset.cpus"))
 	}
-	w := cpusetWatch{framework.Must(n.StartProgram(ctx, "watch-files", files...)), len(files)}
+	w := cpusetWatch{framework.Must(n.StartProgram(ctx, "watch-files", files...)), sets.New(files...)}
 	w.await(ctx, func(cpuset.CPUSet) bool { return true })
 	return w
 }
@@ -49,7 +49,8 @@ func (w cpusetWatch) await(ctx context.Context, holds func(cpuset.CPUSet) bool) 
 		for line := range strings.Lines(w.Log()) {
 			fields := strings.Split(strings.TrimSuffix(line, "\n"), "\t")
 			switch {
-			case len(fields) != 3 || !strings.HasSuffix(line, "\n"):
+			// A node's watches share one log.
+			case len(fields) != 3 || !strings.HasSuffix(line, "\n") || !w.files.Has(fields[1]):
 			case !holds(cpusetOf(fields[2])):
 				delete(holding, fields[1])
 			case !holding[fields[1]]:
@@ -57,58 +58,118 @@ func (w cpusetWatch) await(ctx context.Context, holds func(cpuset.CPUSet) bool) 
 			}
 		}
 		return len(holding)
-	}, 5*time.Minute, 200*time.Millisecond).Should(Equal(w.containers), "containers with the expected cpuset")
+	}, time.Minute, 50*time.Millisecond).Should(Equal(len(w.files)), "containers with the expected cpuset")
 	return since
 }
 
-// timePinnedPods has pinned pods come and go beside the shared ones, and returns the means.
-func timePinnedPods(ctx context.Context, n *framework.Node, shared []*v1.Pod, column benchColumn) benchRound {
-	result, neighbours := benchRound{}, watchCpusets(ctx, n, shared...)
-	add := func(row benchRow, d time.Duration) { result[row] += milliseconds(d) / float64(*benchPinned) }
-	// Each step follows the static CPU manager's pass for the last one, so the pauses are spread over its period.
-	offset := rand.Float64()
-	for i := range *benchPinned {
-		pause := *benchQuiet/4 + time.Duration((float64(i)+offset)/float64(*benchPinned)*float64(staticPeriod))
-		pod := ownerPod(fmt.Sprint("pinned-", i))
-		if column == withPolled {
-			pod = katalyst.Bound(pod)
+// awaitCalm waits until no runtime is still updating shared containers.
+func awaitCalm(nodes []*benchNode) {
+	for last, written := -1, 0; ; last, written = written, 0 {
+		for _, n := range nodes {
+			written += len(n.neighbours.Log())
 		}
-		time.Sleep(pause)
-		created := time.Now()
-		pod = n.RunPod(ctx, pod)
-		status := framework.Must(n.Runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: mainOf(ctx, n, pod).ID}))
-		started, own := time.Unix(0, status.Status.StartedAt), cpusetOf(n.Birth(ctx, pod, framework.Main).CPUs)
-		Expect(own.Size()).To(Equal(1))
-		add(rowRuns, started.Sub(created))
-		if column == withPolled {
-			// It clears whole NUMA nodes for such a pod, so on a host with one there is no hand-over to time.
-			n.DeletePods(ctx, pod)
-			continue
+		if written == last {
+			return
 		}
-		left := neighbours.await(ctx, func(cpus cpuset.CPUSet) bool { return !cpus.IsEmpty() && cpus.Intersection(own).IsEmpty() })
-		add(rowAlone, max(started.Sub(created), left.Sub(created)))
-		add(rowOverlap, max(0, left.Sub(started)))
-
-		time.Sleep(pause)
-		deleted := time.Now()
-		n.DeletePods(ctx, pod)
-		add(rowReturn, neighbours.await(ctx, own.IsSubsetOf).Sub(deleted))
+		time.Sleep(200 * time.Millisecond)
 	}
-	return result
+}
+
+// pinnedPod is a pod that has one CPU of its own.
+type pinnedPod struct {
+	*v1.Pod
+	cpus             cpuset.CPUSet
+	created, started time.Time
+}
+
+func (n *benchNode) runPinned(ctx context.Context) pinnedPod {
+	pod := ownerPod("pinned")
+	if n.column == withPolled {
+		pod = katalyst.Bound(pod)
+	}
+	created := time.Now()
+	pod = n.RunPod(ctx, pod)
+	status := framework.Must(n.Runtime.ContainerStatus(ctx, &cri.ContainerStatusRequest{ContainerId: mainOf(ctx, n.Node, pod).ID}))
+	cpus := cpusetOf(n.Birth(ctx, pod, framework.Main).CPUs)
+	Expect(cpus.Size()).To(Equal(1))
+	return pinnedPod{pod, cpus, created, time.Unix(0, status.Status.StartedAt)}
+}
+
+func (p pinnedPod) apartFrom(cpus cpuset.CPUSet) bool {
+	return !cpus.IsEmpty() && cpus.Intersection(p.cpus).IsEmpty()
+}
+
+// handsOver is false for the polled plugins. They clear whole NUMA nodes for a pinned pod, which a host with one can't do.
+func (n *benchNode) handsOver() bool { return n.column != withPolled }
+
+// warmUp has an untimed pod come and go on each node.
+func warmUp(ctx context.Context, nodes []*benchNode) {
+	pods := map[*benchNode]pinnedPod{}
+	for _, n := range nodes {
+		pods[n] = n.runPinned(ctx)
+	}
+	for _, n := range nodes {
+		if n.handsOver() {
+			n.neighbours.await(ctx, pods[n].apartFrom)
+		}
+		n.DeletePods(ctx, pods[n].Pod)
+	}
+	for _, n := range nodes {
+		n.returnedAt = n.neighbours.await(ctx, pods[n].cpus.IsSubsetOf)
+	}
+}
+
+func (n *benchNode) timeStart(ctx context.Context) {
+	pod := n.runPinned(ctx)
+	n.record(rowRuns, milliseconds(pod.started.Sub(pod.created)))
+	n.DeletePods(ctx, pod.Pod)
+}
+
+// timeHandOver has a pinned pod come and go, each when that part of the static CPU manager's period has passed.
+func (n *benchNode) timeHandOver(ctx context.Context, phase float64) {
+	if !n.handsOver() {
+		return
+	}
+	awaitPhase := func(began time.Time) {
+		if awaitCalm([]*benchNode{n}); n.column.static() {
+			time.Sleep((staticPeriod + time.Duration(phase*float64(staticPeriod)) - time.Since(began)%staticPeriod) % staticPeriod)
+		}
+	}
+	awaitPhase(n.returnedAt)
+	pod := n.runPinned(ctx)
+	left := n.neighbours.await(ctx, pod.apartFrom)
+	n.record(rowAlone, milliseconds(max(pod.started.Sub(pod.created), left.Sub(pod.created))))
+	n.record(rowOverlap, milliseconds(max(0, left.Sub(pod.started))))
+
+	awaitPhase(left)
+	deleted := time.Now()
+	n.DeletePods(ctx, pod.Pod)
+	n.returnedAt = n.neighbours.await(ctx, pod.cpus.IsSubsetOf)
+	n.record(rowReturn, milliseconds(n.returnedAt.Sub(deleted)))
 }
 
 // timePushes moves a container between two CPUs. Each time runs from a signal to the plugin.
-func timePushes(ctx context.Context, n *framework.Node) (times []float64) {
+func (n *benchNode) timePushes(ctx context.Context) {
+	if n.column != withBundled {
+		return
+	}
+	// A cpuset has one writer.
+	Expect(n.plugins.Stop(ctx)).To(Succeed())
+	for _, resource := range []string{"cpu", "memory"} {
+		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "retire", resource) }).ShouldNot(BeEmpty())
+	}
 	plugin := n.StartPlugin(ctx, scripted.Script{Resource: widgetResource, Push: true, Entries: cgroupEntries(api.PropertyCpusetCpus, "1")})
-	moved := watchCpusets(ctx, n, n.RunPod(ctx, framework.Pod("moved", oneWidget)))
+	// With as many CPUs as widgets, they would count as exclusive, and each push would be a hand-over.
+	moved := watchCpusets(ctx, n.Node, n.RunPod(ctx, framework.Pod("moved", widgetResource+"=2")))
+	var times []float64
 	for i := range *benchPushes {
 		cpus := cpuset.New(i % 2)
 		setCgroupValues(ctx, plugin, api.PropertyCpusetCpus, cpus.String())
 		// Let the runtime hear of the last one first.
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(50 * time.Millisecond)
 		pushed := time.Now()
 		plugin.Push(ctx)
 		times = append(times, milliseconds(moved.await(ctx, cpus.Equals).Sub(pushed)))
 	}
-	return times
+	n.record(rowPush, compare.Quantile(times, 0.99))
 }

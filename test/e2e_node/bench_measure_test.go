@@ -18,12 +18,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	podresourcesv1 "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/compare"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/internal/framework"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/test/e2e_node/testbed"
 )
 
-// fillNode creates the shared pods, and returns how long it took until the API server showed all of them running.
-func fillNode(ctx context.Context, n *framework.Node) (pods []*v1.Pod, took time.Duration) {
+// fill creates the shared pods, and times how long it takes until the API server shows all of them running.
+func (n *benchNode) fill(ctx context.Context) {
 	watch := framework.Must(n.Client.CoreV1().Pods(n.Namespace).Watch(ctx, metav1.ListOptions{}))
 	defer watch.Stop()
 	done := make(chan error, 1)
@@ -46,6 +47,7 @@ func fillNode(ctx context.Context, n *framework.Node) (pods []*v1.Pod, took time
 		done <- errors.New("the watch of pods ended")
 	}()
 
+	var pods []*v1.Pod
 	begun := time.Now()
 	for i := range *benchPods {
 		pod := framework.Pod(fmt.Sprint("pod-", i), "cpu=1", "memory=32Mi")
@@ -56,15 +58,20 @@ func fillNode(ctx context.Context, n *framework.Node) (pods []*v1.Pod, took time
 	var err error
 	Eventually(ctx, done, 10*time.Minute, 10*time.Millisecond).Should(Receive(&err))
 	Expect(err).NotTo(HaveOccurred())
-	return pods, time.Since(begun)
+	n.record(rowFill, milliseconds(time.Since(begun)))
+	n.neighbours = watchCpusets(ctx, n.Node, pods...)
 }
 
-// cpuTimes holds what the node's programs have used, with the children that they have waited for.
-type cpuTimes struct{ kubelet, plugins, runtime time.Duration }
+// cpuTimes holds what a node's programs had used at some time, with the children that they had waited for.
+type cpuTimes struct {
+	at                        time.Time
+	kubelet, plugins, runtime time.Duration
+}
 
-func readCPUTimes(ctx context.Context, n *framework.Node) (times cpuTimes) {
+func (n *benchNode) readCPUTimes(ctx context.Context) cpuTimes {
 	// /proc counts in hundredths of a second on every platform.
 	const tick = 10 * time.Millisecond
+	times := cpuTimes{at: time.Now()}
 	totals := map[string]*time.Duration{"(kubelet": &times.kubelet, "(numa-plugins": &times.plugins, "(katalyst": &times.plugins, "(containerd": &times.runtime}
 	// Some of the processes that the shell finds have gone by the time cat looks.
 	for line := range strings.Lines(framework.Must(n.Run(ctx, "sh", "-c", "cat /proc/[0-9]*/stat 2>/dev/null; true"))) {
@@ -82,35 +89,41 @@ func readCPUTimes(ctx context.Context, n *framework.Node) (times cpuTimes) {
 	return times
 }
 
-// measureQuiet watches a node on which nothing happens. Memory is the mean of several
+// measureQuiet watches nodes on which nothing happens. Memory is the mean of several
 // readings, since it rises and falls with each collection of garbage.
-func measureQuiet(ctx context.Context, n *framework.Node) benchRound {
+func measureQuiet(ctx context.Context, nodes []*benchNode) {
 	const readings = 20
-	status := fmt.Sprintf("/proc/%d/status", n.KubeletProcess().PID)
-	var kibibytes float64
-	before, begun := readCPUTimes(ctx, n), time.Now()
-	for range readings {
-		time.Sleep(*benchQuiet / readings)
-		_, resident, _ := strings.Cut(string(framework.Must(n.ReadFile(ctx, status))), "VmRSS:")
-		kibibytes += framework.Must(strconv.ParseFloat(strings.Fields(resident)[0], 64)) / readings
+	before, mebibytes := map[*benchNode]cpuTimes{}, map[*benchNode]float64{}
+	for _, n := range nodes {
+		before[n] = n.readCPUTimes(ctx)
 	}
-	after, seconds := readCPUTimes(ctx, n), time.Since(begun).Seconds()
-	return benchRound{
-		rowQuiet:      milliseconds(after.kubelet-before.kubelet+after.plugins-before.plugins) / seconds,
-		rowKubeletCPU: milliseconds(after.kubelet-before.kubelet) / seconds,
-		rowRuntimeCPU: milliseconds(after.runtime-before.runtime) / seconds,
-		rowMemory:     kibibytes / 1024,
+	for reading := range time.Duration(readings) {
+		time.Sleep(time.Until(before[nodes[0]].at.Add((reading + 1) * *benchQuiet / readings)))
+		for _, n := range nodes {
+			status := framework.Must(n.ReadFile(ctx, fmt.Sprintf("/proc/%d/status", n.KubeletProcess().PID)))
+			_, resident, _ := strings.Cut(string(status), "VmRSS:")
+			mebibytes[n] += framework.Must(strconv.ParseFloat(strings.Fields(resident)[0], 64)) / 1024 / readings
+		}
+	}
+	for _, n := range nodes {
+		from, to := before[n], n.readCPUTimes(ctx)
+		rate := func(used time.Duration) float64 { return milliseconds(used) / to.at.Sub(from.at).Seconds() }
+		n.record(rowQuiet, rate(to.kubelet-from.kubelet+to.plugins-from.plugins))
+		n.record(rowKubeletCPU, rate(to.kubelet-from.kubelet))
+		n.record(rowRuntimeCPU, rate(to.runtime-from.runtime))
+		n.record(rowMemory, mebibytes[n])
 	}
 }
 
 // timeLists times List as a stock client on the node would see it. It dials the
 // socket through the host's view of the node, since the agent's tunnel would add
 // the same delay to both kubelets and flatter the ratio.
-func timeLists(ctx context.Context, n *framework.Node) (times []float64) {
+func (n *benchNode) timeLists(ctx context.Context) {
 	conn := framework.Must(grpc.NewClient("passthrough:///localhost", grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) { return n.DialDirect(testbed.PodResourcesSocket) })))
 	defer func() { _ = conn.Close() }()
 	lister := podresourcesv1.NewPodResourcesListerClient(conn)
+	var times []float64
 	for range 200 {
 		// The kubelet serves at most 100 calls a second.
 		time.Sleep(15 * time.Millisecond)
@@ -120,5 +133,5 @@ func timeLists(ctx context.Context, n *framework.Node) (times []float64) {
 		Expect(err).NotTo(HaveOccurred())
 		Expect(reply.GetPodResources()).To(HaveLen(*benchPods))
 	}
-	return times
+	n.record(rowList, compare.Quantile(times, 0.5))
 }

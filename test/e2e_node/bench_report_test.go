@@ -41,58 +41,55 @@ var (
 	benchRows = []benchRow{rowAlone, rowRuns, rowOverlap, rowReturn, rowQuiet, rowMemory, rowPush, rowKubeletCPU, rowRuntimeCPU, rowFill, rowList}
 )
 
-// benchRound is what one node's life measured.
-type benchRound map[benchRow]float64
-
-// benchResults holds each column's rounds, in order.
-type benchResults map[benchColumn][]benchRound
-
-func (r benchResults) values(column benchColumn, row benchRow) (values []float64) {
-	for _, round := range r[column] {
-		if value, measured := round[row]; measured {
-			values = append(values, value)
-		}
-	}
-	return values
+// benchCell is one row of one column.
+type benchCell struct {
+	column benchColumn
+	row    benchRow
 }
+
+// benchResults holds the samples. Those at one index of a row were taken together or in turn.
+type benchResults map[benchCell][]float64
 
 // forBenchstat returns the results in the format of Go's benchmarks.
 func (r benchResults) forBenchstat() []byte {
 	var text []byte
 	for _, column := range benchColumns {
-		for _, round := range r[column] {
-			text = fmt.Appendf(text, "BenchmarkNode/with=%s 1", column)
-			for _, row := range benchRows {
-				if value, measured := round[row]; measured {
-					text = fmt.Appendf(text, " %g %s", value, row.unit)
-				}
+		for _, row := range benchRows {
+			for _, value := range r[benchCell{column, row}] {
+				text = fmt.Appendf(text, "BenchmarkNode/with=%s 1 %g %s\n", column, value, row.unit)
 			}
-			text = append(text, '\n')
 		}
 	}
 	return text
 }
 
+func (r benchResults) noise(row benchRow) float64 {
+	return compare.Noise(r[benchCell{withStaticAgain, row}], r[benchCell{withStatic, row}])
+}
+
+func (r benchResults) ratio(cell benchCell) compare.Estimate {
+	return compare.Ratio(r[cell], r[benchCell{withStatic, cell.row}]).Widened(r.noise(cell.row))
+}
+
+func (c benchCell) target() float64 {
+	if c.column == withPolled && c.row.polledTarget != 0 {
+		return c.row.polledTarget
+	}
+	return c.row.target
+}
+
 func (r benchResults) table() string {
 	var report strings.Builder
-	rounds := len(r[withStatic])
-	fmt.Fprintf(&report, "%d shared pods, %d CPUs. Medians of %d rounds, with their ratios to the static managers'.\n", *benchPods, runtime.NumCPU(), rounds)
-	if rounds < compare.MinRounds {
-		fmt.Fprintf(&report, "It takes %d rounds to resolve anything.\n", compare.MinRounds)
-	}
+	fmt.Fprintf(&report, "%d shared pods, %d CPUs. Medians, with their ratios to the static managers'. It takes %d samples to resolve anything.\n",
+		*benchPods, runtime.NumCPU(), compare.MinRounds)
 	table := tabwriter.NewWriter(&report, 0, 0, 2, ' ', 0)
-	_, _ = fmt.Fprintf(table, "\n\t%s\tnoise\t%s\tratio\ttarget\t%s\tratio\ttarget\n", withStatic, withBundled, withPolled)
+	_, _ = fmt.Fprintf(table, "\n\tsamples\t%s\tnoise\t%s\tratio\ttarget\t%s\tratio\ttarget\n", withStatic, withBundled, withPolled)
 	for _, row := range benchRows {
-		base, noise, static := r.values(withStatic, row), math.Inf(1), "-\t-"
-		if len(base) > 0 {
-			noise = compare.Noise(r.values(withStaticAgain, row), base)
-			static = fmt.Sprintf("%.1f\t%s", compare.Of(base).Median, percent(noise))
+		static, bundled := "-\t-", benchCell{withBundled, row}
+		if base := r[benchCell{withStatic, row}]; len(base) > 0 {
+			static = fmt.Sprintf("%.1f\t%s", compare.Of(base).Median, percent(r.noise(row)))
 		}
-		polled := row
-		if row.polledTarget != 0 {
-			polled.target = row.polledTarget
-		}
-		_, _ = fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", row.title, static, row.cells(r.values(withBundled, row), base, noise), polled.cells(r.values(withPolled, row), base, noise))
+		_, _ = fmt.Fprintf(table, "%s\t%d\t%s\t%s\t%s\n", row.title, len(r[bundled]), static, r.judge(bundled), r.judge(benchCell{withPolled, row}))
 	}
 	_ = table.Flush()
 	return report.String()
@@ -106,22 +103,32 @@ func percent(noise float64) string {
 	return fmt.Sprintf("±%.1f%%", 100*noise)
 }
 
-// cells returns a column's figure, ratio and verdict.
-func (row benchRow) cells(values, base []float64, noise float64) string {
-	if len(values) == 0 {
+// judge returns a cell's figure, ratio and verdict.
+func (r benchResults) judge(cell benchCell) string {
+	if len(r[cell]) == 0 {
 		return "-\t-\t-"
 	}
-	figure := compare.Of(values)
-	if row.absolute {
-		return fmt.Sprintf("%.1f\t-\t%g: %s", figure.Median, row.target, figure.Against(row.target))
+	figure, target := compare.Of(r[cell]), cell.target()
+	if cell.row.absolute {
+		return fmt.Sprintf("%.1f\t-\t%g: %s", figure.Median, target, figure.Against(target))
 	}
-	ratio, verdict := compare.Ratio(values, base).Widened(noise), "-"
-	if row.target != noTarget {
-		verdict = fmt.Sprintf("%.2f: %s", row.target, ratio.Against(row.target))
+	ratio, verdict := r.ratio(cell), "-"
+	if target != noTarget {
+		verdict = fmt.Sprintf("%.2f: %s", target, ratio.Against(target))
 	}
-	shown := fmt.Sprintf("%.2f (%.2f..%.2f)", ratio.Median, ratio.Low, ratio.High)
+	shown := fmt.Sprintf("%.3f", ratio.Median)
 	if ratio.Holds(1) {
 		shown = string(compare.NotResolved)
 	}
-	return fmt.Sprintf("%.1f\t%s\t%s", figure.Median, shown, verdict)
+	return fmt.Sprintf("%.1f\t%s (%.3f..%.3f)\t%s", figure.Median, shown, ratio.Low, ratio.High, verdict)
+}
+
+// chart draws the bundled plugins' ratios.
+func (r benchResults) chart() []byte {
+	var bars []compare.Bar
+	for _, row := range []benchRow{rowAlone, rowReturn, rowRuns, rowQuiet, rowMemory} {
+		cell := benchCell{withBundled, row}
+		bars = append(bars, compare.Bar{Title: row.title, Base: compare.Of(r[benchCell{withStatic, row}]).Median, Figure: compare.Of(r[cell]).Median, Ratio: r.ratio(cell)})
+	}
+	return compare.Chart("Static managers", "Bundled plugins", bars)
 }

@@ -7,6 +7,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"time"
@@ -21,13 +22,15 @@ import (
 )
 
 var (
-	benchPods   = flag.Int("bench-pods", 110, "shared pods on the benchmark's node")
-	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark runs each column")
-	benchQuiet  = flag.Duration("bench-quiet", time.Minute, "how long the benchmark watches a quiet node")
-	benchPinned = flag.Int("bench-pinned", 4, "pinned pods that come and go in each round")
+	benchPods   = flag.Int("bench-pods", 110, "shared pods on each of the benchmark's nodes")
+	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark starts its nodes afresh")
+	benchQuiet  = flag.Duration("bench-quiet", time.Minute, "how long the benchmark watches the quiet nodes, twice in each round")
+	benchStarts = flag.Int("bench-starts", 10, "pinned pods whose start is timed on each node")
+	benchPinned = flag.Int("bench-pinned", 1, "pinned pods whose hand-over is timed on each node")
 	benchPushes = flag.Int("bench-pushes", 200, "changes that the benchmark pushes in each round")
-	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its rounds, in the format of Go's benchmarks")
-	benchstat   = flag.String("benchstat", "benchstat", "the program that summarises that file")
+	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its samples, in the format of Go's benchmarks")
+	benchChart  = flag.String("bench-chart", "", "where the benchmark draws its ratios, as SVG")
+	benchstat   = flag.String("benchstat", "benchstat", "the program that summarises the samples")
 )
 
 // benchColumn is one way to run a node.
@@ -43,31 +46,91 @@ const (
 
 var benchColumns = []benchColumn{withStatic, withStaticAgain, withBundled, withPolled}
 
+func (c benchColumn) static() bool { return c == withStatic || c == withStaticAgain }
+
 // The benchmark reports a missed target and does not fail for it.
 var _ = Describe("Benchmark", Label("bench"), Ordered, Serial, func() {
 	results := benchResults{}
 	BeforeAll(func() {
-		Expect(min(*benchPods, *benchRounds, *benchPinned, *benchPushes, int(*benchQuiet))).To(BeNumerically(">", 0), "the -bench flags must be positive")
+		Expect(min(*benchPods, *benchRounds, *benchStarts, *benchPinned, *benchPushes, int(*benchQuiet))).To(BeNumerically(">", 0), "the -bench flags must be positive")
 		Expect(*benchFile).NotTo(BeEmpty(), "make bench sets -bench-file")
 	})
 	for round := range *benchRounds {
-		for i := range benchColumns {
-			// The columns take turns to go first, to cancel drift.
-			column := benchColumns[(round+i)%len(benchColumns)]
-			It(fmt.Sprintf("round %d, %s", round+1, column), func(ctx context.Context) {
-				results[column] = append(results[column], runBenchRound(ctx, column))
-				Expect(os.WriteFile(*benchFile, results.forBenchstat(), 0o644)).To(Succeed())
-			})
-		}
+		It(fmt.Sprint("round ", round+1), func(ctx context.Context) {
+			runBenchRound(ctx, round, results)
+			Expect(os.WriteFile(*benchFile, results.forBenchstat(), 0o644)).To(Succeed())
+		})
 	}
 	It("results", func(ctx context.Context) {
 		intervals, err := exec.CommandContext(ctx, *benchstat, "-col=/with", *benchFile).CombinedOutput()
 		Expect(err).NotTo(HaveOccurred(), "%s", intervals)
 		fmt.Printf("\n%s\n%s", intervals, results.table())
+		if *benchChart != "" {
+			Expect(os.WriteFile(*benchChart, results.chart(), 0o644)).To(Succeed())
+		}
 	})
 })
 
-func startBenchNode(ctx context.Context, column benchColumn) (n *framework.Node, plugins *testbed.Process) {
+// benchNode is one column's node, for one round.
+type benchNode struct {
+	*framework.Node
+	column  benchColumn
+	results benchResults
+	// plugins is nil with the static managers.
+	plugins *testbed.Process
+	// neighbours follows the shared pods, once the node is full.
+	neighbours cpusetWatch
+	// returnedAt is when they last got a CPU back, which is when a period of the static CPU manager began.
+	returnedAt time.Time
+}
+
+func (n *benchNode) record(row benchRow, value float64) {
+	cell := benchCell{n.column, row}
+	n.results[cell] = append(n.results[cell], value)
+}
+
+// runBenchRound has a node of each column side by side, so that a machine whose speed drifts does so for all.
+// They are watched together while they are quiet, and take turns for all else.
+func runBenchRound(ctx context.Context, round int, results benchResults) {
+	var nodes []*benchNode
+	for i := range benchColumns {
+		nodes = append(nodes, startBenchNode(ctx, benchColumns[(round+i)%len(benchColumns)], results))
+	}
+	inTurn := func(step func(*benchNode, context.Context)) {
+		for _, i := range rand.Perm(len(nodes)) {
+			awaitCalm(nodes)
+			step(nodes[i], ctx)
+		}
+	}
+	for _, n := range nodes {
+		n.fill(ctx)
+	}
+	warmUp(ctx, nodes)
+	// Let the kubelets finish their status updates and second syncs.
+	time.Sleep(*benchQuiet / 2)
+	for range 2 {
+		measureQuiet(ctx, nodes)
+	}
+	inTurn((*benchNode).timeLists)
+	for i := range *benchPinned {
+		// Together, the rounds come at evenly spread points of the static CPU manager's period.
+		phase := (float64(i**benchRounds+round) + 0.5) / float64(*benchPinned**benchRounds)
+		inTurn(func(n *benchNode, ctx context.Context) { n.timeHandOver(ctx, phase) })
+	}
+	for range *benchStarts {
+		inTurn((*benchNode).timeStart)
+	}
+	inTurn((*benchNode).timePushes)
+}
+
+// fewRuntimeStats stops containerd from asking every shim for statistics each second. On a full node that
+// takes a quarter of a core, in bursts that would land on the other nodes' measurements.
+const fewRuntimeStats = `
+stats_collect_period = "24h"
+stats_retention_period = "48h"
+`
+
+func startBenchNode(ctx context.Context, column benchColumn, results benchResults) *benchNode {
 	kubelet := testbed.Kubelet{Config: kubeletConfig{
 		"maxPods":               *benchPods + 1,
 		"topologyManagerPolicy": "best-effort",
@@ -75,7 +138,7 @@ func startBenchNode(ctx context.Context, column benchColumn) (n *framework.Node,
 		"nodeStatusUpdateFrequency": "10s",
 		"fileCheckFrequency":        "20s",
 	}}
-	if column == withStatic || column == withStaticAgain {
+	if column.static() {
 		kubelet.Program = testbed.UnpatchedKubelet
 		maps.Copy(kubelet.Config, kubeletConfig{
 			"cpuManagerPolicy": "static",
@@ -86,35 +149,18 @@ func startBenchNode(ctx context.Context, column benchColumn) (n *framework.Node,
 			"reservedMemory": []kubeletConfig{{"numaNode": 0, "limits": map[string]string{"memory": "10Mi"}}},
 		})
 	}
-	n = framework.StartNode(ctx, testbed.Options{Kubelet: kubelet})
+	n := &benchNode{Node: framework.StartNode(ctx, testbed.Options{Kubelet: kubelet, DeferKubelet: true}), column: column, results: results}
+	Expect(n.RestartRuntime(ctx, fewRuntimeStats)).To(Succeed())
+	Expect(n.StartKubelet(ctx)).To(Succeed())
 	switch column {
 	case withBundled:
-		plugins = n.StartNUMAPlugins(ctx, reserveCPU0)
+		n.plugins = n.StartNUMAPlugins(ctx, reserveCPU0)
 	case withPolled:
 		// While they ramp up, shared pods have every CPU, as in the other columns.
-		plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h"))
+		n.plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h"))
 		n.WaitForPlugins(ctx, "cpu", "memory")
 	}
-	return n, plugins
-}
-
-func runBenchRound(ctx context.Context, column benchColumn) benchRound {
-	n, plugins := startBenchNode(ctx, column)
-	shared, took := fillNode(ctx, n)
-	result := benchRound{rowFill: milliseconds(took)}
-	// Let the kubelet finish its status updates and second syncs.
-	time.Sleep(*benchQuiet / 2)
-	maps.Copy(result, measureQuiet(ctx, n))
-	result[rowList] = compare.Quantile(timeLists(ctx, n), 0.5)
-	maps.Copy(result, timePinnedPods(ctx, n, shared, column))
-	if column == withBundled {
-		// A cpuset has one writer.
-		Expect(plugins.Stop(ctx)).To(Succeed())
-		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "retire", "cpu") }).ShouldNot(BeEmpty())
-		Eventually(ctx, func() (string, error) { return n.Run(ctx, "resourcectl", "retire", "memory") }).ShouldNot(BeEmpty())
-		result[rowPush] = compare.Quantile(timePushes(ctx, n), 0.99)
-	}
-	return result
+	return n
 }
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }

@@ -28,17 +28,17 @@ const containerdConfig = `version = 3
 [plugins."io.containerd.cri.v1.images".pinned_images]
 sandbox = "` + BusyboxImage + `"
 
-[plugins."io.containerd.cri.v1.runtime"]
-# Neither is possible where the host is itself confined.
-restrict_oom_score_adj = true
-disable_apparmor = true
-
 [plugins."io.containerd.cri.v1.runtime".cni]
 use_internal_loopback = true
 
 # Upstream's RuntimeClass specs expect this one.
 [plugins."io.containerd.cri.v1.runtime".containerd.runtimes.test-handler]
 runtime_type = "io.containerd.runc.v2"
+
+[plugins."io.containerd.cri.v1.runtime"]
+# Neither is possible where the host is itself confined.
+restrict_oom_score_adj = true
+disable_apparmor = true
 `
 
 const networkConfig = `{
@@ -51,6 +51,7 @@ const networkConfig = `{
 }`
 
 // RestartRuntime restarts containerd with more text at the end of its configuration, until the next boot.
+// Keys that come before any table are the CRI runtime's.
 func (n *Node) RestartRuntime(ctx context.Context, moreConfig string) error {
 	if err := errors.Join(n.runtimeConn.Close(), n.containerd.Stop(ctx)); err != nil {
 		return err
