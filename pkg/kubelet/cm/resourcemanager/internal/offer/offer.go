@@ -8,6 +8,7 @@ import (
 
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/device"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
@@ -47,7 +48,7 @@ func (s Stock) ForContainer(pod *v1.Pod, container string, count int) Offer {
 	// The devices of an init container are free for the containers that start after it has ended.
 	ended, busy, reached := sets.New[string](), sets.New[string](), false
 	for _, c := range pod.Spec.InitContainers {
-		if reached = reached || c.Name == container; !reached && !keepsRunning(c) {
+		if reached = reached || c.Name == container; !reached && !podutil.IsRestartableInitContainer(&c) {
 			ended.Insert(s.Held[c.Name]...)
 		} else {
 			busy.Insert(s.Held[c.Name]...)
@@ -57,10 +58,6 @@ func (s Stock) ForContainer(pod *v1.Pod, container string, count int) Offer {
 		busy.Insert(s.Held[c.Name]...)
 	}
 	return s.offer(count, ended.Difference(busy), s.free())
-}
-
-func keepsRunning(initContainer v1.Container) bool {
-	return initContainer.RestartPolicy != nil && *initContainer.RestartPolicy == v1.ContainerRestartPolicyAlways
 }
 
 // ForPod returns the offer to the whole pod, which is only for hints.

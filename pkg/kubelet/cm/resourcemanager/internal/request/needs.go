@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	resourcehelper "k8s.io/component-helpers/resource"
+	podutil "k8s.io/kubernetes/pkg/api/v1/pod"
 	v1qos "k8s.io/kubernetes/pkg/apis/core/v1/helper/qos"
 
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -128,7 +129,7 @@ func Containers(pod *v1.Pod) []Container {
 	var ordered, heldBack []Container
 	for i, c := range pod.Spec.InitContainers {
 		container := Container{Name: c.Name, Type: pluginapi.ContainerType_INIT, Index: i, requests: c.Resources.Requests, limits: c.Resources.Limits}
-		if c.RestartPolicy != nil && *c.RestartPolicy == v1.ContainerRestartPolicyAlways {
+		if podutil.IsRestartableInitContainer(&c) {
 			container.Type, container.BeforeMain = pluginapi.ContainerType_SIDECAR, true
 			heldBack = append(heldBack, container)
 		} else {
