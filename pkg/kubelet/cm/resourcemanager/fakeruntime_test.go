@@ -11,8 +11,8 @@ import (
 	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	kubelettypes "k8s.io/kubelet/pkg/types"
 
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/sweep"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 )
 
@@ -103,7 +103,7 @@ func (r *fakeRuntime) ListContainers(context.Context, *runtimeapi.ContainerFilte
 		return nil, errors.New("the runtime is down")
 	}
 	for i, c := range r.containers {
-		list = append(list, &runtimeapi.Container{Id: c.id, State: c.state, CreatedAt: int64(i), Labels: map[string]string{sweep.PodUIDLabel: string(c.pod), sweep.ContainerNameLabel: c.name}})
+		list = append(list, &runtimeapi.Container{Id: c.id, State: c.state, CreatedAt: int64(i), Labels: map[string]string{kubelettypes.KubernetesPodUIDLabel: string(c.pod), kubelettypes.KubernetesContainerNameLabel: c.name}})
 	}
 	return list, nil
 }

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/klog/v2"
+	kubelettypes "k8s.io/kubelet/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
@@ -19,12 +20,6 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/queue"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/store"
-)
-
-// The labels with which the kubelet marks its CRI objects.
-const (
-	PodUIDLabel        = "io.kubernetes.pod.uid"
-	ContainerNameLabel = "io.kubernetes.container.name"
 )
 
 // Runtime is the part of the kubelet's CRI client that a Sweeper uses.
@@ -73,7 +68,7 @@ func (s *Sweeper) FindExisting(ctx context.Context) {
 	}
 	slices.SortFunc(containers, func(a, b *runtimeapi.Container) int { return cmp.Compare(b.CreatedAt, a.CreatedAt) })
 	for _, container := range containers {
-		if p, name := s.found(container.Labels, record.Started), container.Labels[ContainerNameLabel]; p != nil && isLive(container) {
+		if p, name := s.found(container.Labels, record.Started), kubelettypes.GetContainerName(container.Labels); p != nil && isLive(container) {
 			p.Create(name)
 			s.Enforcer.Found(enforcer.Key{Pod: p.UID, Container: name}, container.Id)
 		}
@@ -87,10 +82,11 @@ func (s *Sweeper) FindExisting(ctx context.Context) {
 
 // found returns the pod of a CRI object, or nil if that is not the kubelet's.
 func (s *Sweeper) found(labels map[string]string, progress record.Progress) *record.Pod {
-	if labels[PodUIDLabel] == "" {
+	uid := kubelettypes.GetPodUID(labels)
+	if uid == "" {
 		return nil
 	}
-	p := s.Store.Find(types.UID(labels[PodUIDLabel]))
+	p := s.Store.Find(types.UID(uid))
 	p.Find()
 	p.Advance(progress)
 	return p
@@ -143,7 +139,7 @@ func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
 	live := sets.New[types.UID]()
 	for _, container := range containers {
 		if isLive(container) {
-			live.Insert(types.UID(container.Labels[PodUIDLabel]))
+			live.Insert(types.UID(kubelettypes.GetPodUID(container.Labels)))
 		}
 	}
 	for _, p := range deleted {
@@ -172,7 +168,7 @@ func (s *Sweeper) VacateDeparted(ctx context.Context) {
 	}
 	for _, container := range containers {
 		if isLive(container) {
-			departed.Delete(enforcer.Key{Pod: types.UID(container.Labels[PodUIDLabel]), Container: container.Labels[ContainerNameLabel]})
+			departed.Delete(enforcer.Key{Pod: types.UID(kubelettypes.GetPodUID(container.Labels)), Container: kubelettypes.GetContainerName(container.Labels)})
 		}
 	}
 	for key := range departed {
