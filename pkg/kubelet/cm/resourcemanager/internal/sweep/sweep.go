@@ -132,15 +132,13 @@ func (s *Sweeper) ReleaseDeleted(ctx context.Context) {
 		return
 	}
 
-	containers, err := s.listContainers(ctx)
+	containers, err := s.liveContainers(ctx)
 	if err != nil {
 		return
 	}
 	live := sets.New[types.UID]()
-	for _, container := range containers {
-		if isLive(container) {
-			live.Insert(types.UID(kubelettypes.GetPodUID(container.Labels)))
-		}
+	for _, key := range containers {
+		live.Insert(key.Pod)
 	}
 	for _, p := range deleted {
 		if p.Phase() == record.Deleted && p.UsedAt < began && !live.Has(p.UID) {
@@ -162,15 +160,11 @@ func (s *Sweeper) VacateDeparted(ctx context.Context) {
 	if len(departed) == 0 {
 		return
 	}
-	containers, err := s.listContainers(ctx)
+	containers, err := s.liveContainers(ctx)
 	if err != nil {
 		return
 	}
-	for _, container := range containers {
-		if isLive(container) {
-			departed.Delete(enforcer.Key{Pod: types.UID(kubelettypes.GetPodUID(container.Labels)), Container: kubelettypes.GetContainerName(container.Labels)})
-		}
-	}
+	departed.Delete(containers...)
 	for key := range departed {
 		if p := s.Store.Pod(key.Pod); p != nil && p.UsedAt < began && !p.InAttempt() && slices.Contains(p.Departed(), key.Container) {
 			p.Vacate(key.Container)
@@ -180,13 +174,20 @@ func (s *Sweeper) VacateDeparted(ctx context.Context) {
 	s.Monitor.Progress()
 }
 
-// listContainers releases the lock while it asks the runtime.
-func (s *Sweeper) listContainers(ctx context.Context) (containers []*runtimeapi.Container, err error) {
+// liveContainers releases the lock while it asks the runtime.
+func (s *Sweeper) liveContainers(ctx context.Context) (live []enforcer.Key, err error) {
 	ctx, cancel := context.WithTimeout(ctx, endpoint.CallTimeout)
 	defer cancel()
+	var containers []*runtimeapi.Container
 	s.Monitor.Unlocked(func() { containers, err = s.Runtime.ListContainers(ctx, nil) })
 	if err != nil {
 		klog.FromContext(s.Monitor.Context()).Error(err, "Cannot list containers, so those that are gone keep their resources for now")
+		return nil, err
 	}
-	return containers, err
+	for _, container := range containers {
+		if isLive(container) {
+			live = append(live, enforcer.Key{Pod: types.UID(kubelettypes.GetPodUID(container.Labels)), Container: kubelettypes.GetContainerName(container.Labels)})
+		}
+	}
+	return live, nil
 }
