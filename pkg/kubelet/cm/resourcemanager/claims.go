@@ -22,11 +22,10 @@ func (m *Manager) lookUpDevices(budget context.Context, spec *v1.Pod, asked stri
 	if m.locator == nil || !request.HasClaims(spec) {
 		return nil
 	}
-	lookup := m.locator.Start(m.mon.Context(), spec, func(search func()) {
-		m.mon.Go(func() {
-			search()
-			m.mon.Locked(m.mon.Progress)
-		})
+	lookup, search := m.locator.NewLookup(m.mon.Context(), spec)
+	m.mon.Go(func() {
+		search()
+		m.lookupEnded(spec.UID, lookup)
 	})
 	m.mon.Lock()
 	defer m.mon.Unlock()
@@ -38,7 +37,7 @@ func (m *Manager) lookUpDevices(budget context.Context, spec *v1.Pod, asked stri
 	return lookup
 }
 
-// followLookup gives a pod that is being admitted its devices, now or when they are found.
+// followLookup gives a pod that is being admitted its devices, or leaves that to lookupEnded.
 func (m *Manager) followLookup(p *record.Pod, lookup *claims.Lookup) *Rejection {
 	m.cancelLookup(p.UID)
 	if lookup == nil {
@@ -49,27 +48,30 @@ func (m *Manager) followLookup(p *record.Pod, lookup *claims.Lookup) *Rejection 
 	}
 	m.lookups[p.UID] = lookup
 	p.Wishes.Locating = !p.Reached(record.Started) && !policy.NeverFails(p.Spec()) && m.topology.For(p).Policy != align.PolicyNone
-	m.mon.Go(func() {
-		<-lookup.Done
-		m.mon.Lock()
-		defer m.mon.Unlock()
-		// The affinity that the topology manager chose is saved when its admission ends.
-		m.mon.Await(m.mon.Context(), func() bool { return m.queue.Admission(p.UID) == nil })
-		if m.lookups[p.UID] != lookup || m.mon.Stopped() {
-			return
-		}
-		delete(m.lookups, p.UID)
-		rejection := m.takeDevices(p, lookup)
-		if rejection == nil {
-			rejection = m.checkBesideDevices(p)
-		}
-		if p.Wishes.Locating = false; rejection != nil {
-			m.queue.Refuse(p, rejection)
-		}
-		m.store.Changed(p)
-		m.mon.Progress()
-	})
 	return nil
+}
+
+// lookupEnded wakes an admission that waits for a lookup, or else gives the pod the devices that it was admitted without.
+func (m *Manager) lookupEnded(uid types.UID, lookup *claims.Lookup) {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	m.mon.Progress()
+	// The affinity that the topology manager chose is saved when its admission ends.
+	m.mon.Await(m.mon.Context(), func() bool { return m.lookups[uid] != lookup || m.queue.Admission(uid) == nil })
+	if m.lookups[uid] != lookup || m.mon.Stopped() {
+		return
+	}
+	delete(m.lookups, uid)
+	p := m.store.Pod(uid)
+	rejection := m.takeDevices(p, lookup)
+	if rejection == nil {
+		rejection = m.checkBesideDevices(p)
+	}
+	if p.Wishes.Locating = false; rejection != nil {
+		m.queue.Refuse(p, rejection)
+	}
+	m.store.Changed(p)
+	m.mon.Progress()
 }
 
 func (m *Manager) cancelLookup(uid types.UID) {

@@ -24,7 +24,7 @@ const (
 	firstRetry, lastRetry = 50 * time.Millisecond, 5 * time.Second
 )
 
-// Locator looks pods' devices up in the background. It needs no lock.
+// Locator looks pods' devices up. It needs no lock.
 type Locator struct {
 	Source
 	// KubeletStart is when this process began.
@@ -36,24 +36,24 @@ type Locator struct {
 // Lookup is the search for one pod's devices.
 type Lookup struct {
 	cancel context.CancelFunc
-	// Done is closed once Devices and Err are set.
-	Done    chan struct{}
+	ended  atomic.Bool
+	// Devices and Err may be read once it has Ended.
 	Devices []record.ClaimedDevice
 	Err     error
 }
 
-// Start begins a lookup, in a goroutine that it gets from spawn.
-func (l *Locator) Start(ctx context.Context, pod *v1.Pod, spawn func(func())) *Lookup {
+// NewLookup returns a lookup, and the search that ends it. That blocks, and must be run once.
+func (l *Locator) NewLookup(ctx context.Context, pod *v1.Pod) (lookup *Lookup, search func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	lookup, began := &Lookup{cancel: cancel, Done: make(chan struct{})}, time.Now()
-	spawn(func() {
-		defer close(lookup.Done)
+	lookup = &Lookup{cancel: cancel}
+	began := time.Now()
+	return lookup, func() {
+		defer lookup.ended.Store(true)
 		defer cancel()
 		if lookup.Devices, lookup.Err = l.locate(ctx, pod); lookup.Err == nil && time.Since(began) < quick {
 			l.slow.Store(false)
 		}
-	})
-	return lookup
+	}
 }
 
 // Await calls wait, which is to wait for a lookup for a while, unless the API server is known to be slow.
@@ -71,15 +71,8 @@ func (l *Lookup) Cancel() {
 	}
 }
 
-// Ended reports whether Done is closed.
-func (l *Lookup) Ended() bool {
-	select {
-	case <-l.Done:
-		return true
-	default:
-		return false
-	}
-}
+// Ended reports whether the search is over.
+func (l *Lookup) Ended() bool { return l.ended.Load() }
 
 func (l *Locator) locate(ctx context.Context, pod *v1.Pod) ([]record.ClaimedDevice, error) {
 	claims, err := claimsOf(pod)
