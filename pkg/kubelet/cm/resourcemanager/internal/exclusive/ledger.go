@@ -69,8 +69,11 @@ func (l *Ledger) Own(p *record.Pod, container string) (cpus cpumask.Set, firm bo
 // Rule returns what decides a container's CPUs. Only the grants that include accepts are forced on it.
 // defaults is the plugins' choice for a container with no grant, if they have one, and machine all that is online.
 func (l *Ledger) Rule(p *record.Pod, container string, include func(*record.Grant) bool, defaults, machine cpumask.Set) Rule {
-	r := Rule{Machine: machine, noWider: len(l.unaccounted) > 0}
-	r.Own, r.Firm = l.Own(p, container)
+	own, firm := l.Own(p, container)
+	r := Rule{Own: own, Machine: machine, noWider: len(l.unaccounted) > 0}
+	if firm {
+		r.Firm = own
+	}
 	r.Barred, r.stated = l.atLeast[unheard].Difference(r.Own), l.atLeast[stated].Difference(r.Own)
 	r.spare = firstOf(defaults.Difference(l.atLeast[presumed]), machine.Difference(l.atLeast[presumed]))
 	r.wanted = cpumask.Parse(p.Values(container, include)[pluginapi.PropertyCpusetCpus])

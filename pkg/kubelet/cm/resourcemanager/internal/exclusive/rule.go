@@ -4,9 +4,8 @@ import "github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemana
 
 // Rule decides where one container runs.
 type Rule struct {
-	// Own is its exclusive CPUs. Firm means that it keeps them even if a plugin gives them to another.
-	Own  cpumask.Set
-	Firm bool
+	// Own is its exclusive CPUs. Firm is those of them that it keeps even if a plugin gives them to another.
+	Own, Firm cpumask.Set
 	// Barred is what it must stay off.
 	Barred cpumask.Set
 	// Granted means that its CPUs come from a grant, which the runtime must know even if it changes nothing.

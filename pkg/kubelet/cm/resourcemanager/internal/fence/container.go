@@ -146,12 +146,7 @@ func (f *Fence) place(c *Container) (grows bool) {
 }
 
 // held returns the CPUs that others must stay off for as long as the container is on them.
-func (c *Container) held() cpumask.Set {
-	if c.rule.Firm {
-		return c.kept.Union(c.rule.Own)
-	}
-	return c.kept
-}
+func (c *Container) held() cpumask.Set { return c.kept.Union(c.rule.Firm) }
 
 // gains returns the exclusive CPUs that a container is yet to be let onto.
 func (c *Container) gains() cpumask.Set {

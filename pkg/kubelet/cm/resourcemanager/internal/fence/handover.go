@@ -34,10 +34,10 @@ func (f *Fence) crowdOn(cpus cpumask.Set, owner Key) (crowd Crowd, members []*Co
 		}
 		// A plugin that names no exclusive CPUs may mean the two to share.
 		unwanted := on.Difference(c.goal()).Union(on.Intersection(c.rule.Barred))
-		if own := on.Intersection(c.rule.Own); c.key.Pod == owner.Pod {
-			unwanted = unwanted.Difference(own)
-		} else if c.rule.Firm {
-			unwanted = unwanted.Union(own)
+		if c.key.Pod == owner.Pod {
+			unwanted = unwanted.Difference(c.rule.Own)
+		} else {
+			unwanted = unwanted.Union(on.Intersection(c.rule.Firm))
 		}
 		if !unwanted.IsEmpty() {
 			crowd.Rival = crowd.Rival || f.rivals(c, cpus, owner)
@@ -50,9 +50,9 @@ func (f *Fence) crowdOn(cpus cpumask.Set, owner Key) (crowd Crowd, members []*Co
 
 // rivals reports whether a member of the crowd on some CPUs has a right to them.
 func (f *Fence) rivals(member *Container, cpus cpumask.Set, owner Key) bool {
-	own := member.reach().Intersection(cpus).Intersection(member.rule.Own)
+	firm := member.reach().Intersection(cpus).Intersection(member.rule.Firm)
 	// An owner that waits for other CPUs has not given up those that it is on.
-	return f.growing.Has(member) || member.rule.Firm && member.key.Pod != owner.Pod && !own.IsEmpty()
+	return f.growing.Has(member) || member.key.Pod != owner.Pod && !firm.IsEmpty()
 }
 
 // suspect has the runtime asked about containers that may have exited unseen.
