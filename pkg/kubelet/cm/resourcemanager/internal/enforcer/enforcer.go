@@ -105,7 +105,8 @@ type Enforcer struct {
 
 	mu         sync.Mutex
 	containers map[types.UID]map[string]*container
-	keys       map[string]Key
+	// ids holds the same containers by ID.
+	ids map[string]*container
 	// births holds the containers that are being created.
 	births map[Key]birth
 	// expected holds the end of each new pod's head start, and behind the containers that wait for those.
@@ -126,7 +127,7 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 		corrected:  sets.New[string](),
 		queue:      workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[Key](retryDelay, maxRetryDelay)),
 		containers: map[types.UID]map[string]*container{},
-		keys:       map[string]Key{},
+		ids:        map[string]*container{},
 		births:     map[Key]birth{},
 		expected:   map[types.UID]time.Time{},
 		behind:     sets.New[Key](),
@@ -182,11 +183,11 @@ func (e *Enforcer) track(key Key, c *container) {
 	if e.containers[key.Pod] == nil {
 		e.containers[key.Pod] = map[string]*container{}
 	}
-	e.containers[key.Pod][key.Container], e.keys[c.id] = c, key
+	e.containers[key.Pod][key.Container], e.ids[c.id] = c, c
 }
 
 func (e *Enforcer) drop(c *container) {
-	delete(e.keys, c.id)
+	delete(e.ids, c.id)
 	e.fence.Remove(c.fenced)
 }
 
@@ -194,8 +195,7 @@ func (e *Enforcer) drop(c *container) {
 func (e *Enforcer) byID(id string) *container {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	key := e.keys[id]
-	return e.containers[key.Pod][key.Container]
+	return e.ids[id]
 }
 
 // Overwrite runs send, the kubelet's own update of a container, and then checks what it left.
@@ -225,18 +225,18 @@ func (e *Enforcer) send(ctx context.Context, c *container, resources *runtimeapi
 func (e *Enforcer) mark(id string, change func(*container)) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if key, found := e.keys[id]; found {
-		change(e.containers[key.Pod][key.Container])
-		e.queue.Add(key)
+	if c := e.ids[id]; c != nil {
+		change(c)
+		e.queue.Add(c.key)
 	}
 }
 
 // Lookup returns the container that has an ID.
 func (e *Enforcer) Lookup(id string) (Key, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	key, found := e.keys[id]
-	return key, found
+	if c := e.byID(id); c != nil {
+		return c.key, true
+	}
+	return Key{}, false
 }
 
 // Changed says that the wanted values of a pod's containers may have changed.
@@ -258,9 +258,9 @@ func (e *Enforcer) Audit() {
 	e.fence.ChangedAll()
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, key := range e.keys {
-		e.containers[key.Pod][key.Container].audit = true
-		e.queue.Add(key)
+	for _, c := range e.ids {
+		c.audit = true
+		e.queue.Add(c.key)
 	}
 }
 
@@ -279,9 +279,9 @@ func (e *Enforcer) Forget(pod types.UID) {
 func (e *Enforcer) untrack(id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if key, found := e.keys[id]; found {
-		e.drop(e.containers[key.Pod][key.Container])
-		delete(e.containers[key.Pod], key.Container)
+	if c := e.ids[id]; c != nil {
+		e.drop(c)
+		delete(e.containers[c.key.Pod], c.key.Container)
 	}
 }
 

@@ -2,16 +2,16 @@ package enforcer
 
 // Idle reports whether the runtime has all that running containers should have. It waits for updates that are under way.
 func (e *Enforcer) Idle() bool {
-	running := map[Key]*container{}
+	var running []*container
 	e.mu.Lock()
-	for _, key := range e.keys {
-		if c := e.containers[key.Pod][key.Container]; c.started {
-			running[key] = c
+	for _, c := range e.ids {
+		if c.started {
+			running = append(running, c)
 		}
 	}
 	e.mu.Unlock()
-	for key, c := range running {
-		if !e.upToDate(key, c) {
+	for _, c := range running {
+		if !e.upToDate(c.key, c) {
 			return false
 		}
 	}
