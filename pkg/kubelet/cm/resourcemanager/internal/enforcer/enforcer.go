@@ -171,12 +171,13 @@ func (e *Enforcer) Found(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.containers[key.Pod][key.Container] == nil {
-		e.track(key, &container{key: key, id: id, started: true, predates: true, fenced: e.fence.Found(key, id)})
+		e.track(&container{key: key, id: id, started: true, predates: true, fenced: e.fence.Found(key, id)})
 		e.queue.Add(key)
 	}
 }
 
-func (e *Enforcer) track(key Key, c *container) {
+func (e *Enforcer) track(c *container) {
+	key := c.key
 	if old := e.containers[key.Pod][key.Container]; old != nil {
 		e.drop(old)
 	}

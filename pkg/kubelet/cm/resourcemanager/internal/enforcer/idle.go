@@ -11,16 +11,16 @@ func (e *Enforcer) Idle() bool {
 	}
 	e.mu.Unlock()
 	for _, c := range running {
-		if !e.upToDate(c.key, c) {
+		if !e.upToDate(c) {
 			return false
 		}
 	}
 	return true
 }
 
-func (e *Enforcer) upToDate(key Key, c *container) bool {
+func (e *Enforcer) upToDate(c *container) bool {
 	c.updating.Lock()
 	defer c.updating.Unlock()
 	fenced := e.fence.Status(c.fenced)
-	return !fenced.Unknown && len(e.wanted(key, fenced.CPUs).NotIn(c.actual)) == 0
+	return !fenced.Unknown && len(e.wanted(c.key, fenced.CPUs).NotIn(c.actual)) == 0
 }

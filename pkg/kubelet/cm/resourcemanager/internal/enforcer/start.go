@@ -42,7 +42,7 @@ func (e *Enforcer) Created(key Key, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	b := e.births[key]
-	e.track(key, &container{key: key, id: id, born: b.values, bornFiles: b.files, fenced: e.fence.Created(key, id, b.cpus)})
+	e.track(&container{key: key, id: id, born: b.values, bornFiles: b.files, fenced: e.fence.Created(key, id, b.cpus)})
 	delete(e.births, key)
 }
 

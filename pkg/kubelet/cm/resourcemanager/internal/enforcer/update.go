@@ -56,7 +56,7 @@ func (e *Enforcer) handle(ctx context.Context, key Key) {
 	c.audit, c.reread = false, false
 	e.mu.Unlock()
 
-	switch err := e.sync(ctx, key, c, audit); {
+	switch err := e.sync(ctx, c, audit); {
 	case err == nil:
 		c.failing = false
 		retried := e.queue.NumRequeues(key) > 0
@@ -79,7 +79,7 @@ func (e *Enforcer) handle(ctx context.Context, key Key) {
 	}
 }
 
-func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) error {
+func (e *Enforcer) sync(ctx context.Context, c *container, audit bool) error {
 	fenced := e.fence.Status(c.fenced)
 	if fenced.Unknown {
 		stored, err := e.stored(ctx, c.id)
@@ -89,7 +89,7 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 		e.fence.Stored(c.fenced, stored[pluginapi.PropertyCpusetCpus])
 		fenced = e.fence.Status(c.fenced)
 	}
-	wanted := e.wanted(key, fenced.CPUs)
+	wanted := e.wanted(c.key, fenced.CPUs)
 	if len(wanted) == 0 {
 		return nil
 	}
@@ -111,7 +111,7 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 			if cpus := e.fence.Strayed(c.fenced); cpus != "" {
 				found[pluginapi.PropertyCpusetCpus] = cpus
 			}
-			e.noteDrift(key, c, wanted, found)
+			e.noteDrift(c, wanted, found)
 		}
 		maps.Copy(c.actual, found)
 	}
@@ -125,10 +125,10 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 			return nil
 		}
 		c.putOffUntil = time.Time{}
-		if err := e.update(ctx, key, c, wanted); err != nil {
+		if err := e.update(ctx, c, wanted); err != nil {
 			if fenced.Untold {
 				// Until the runtime takes them, a reload of systemd must not bring back the old CPUs. The retry repeats this.
-				_, _ = e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return cgroup.Values{pluginapi.PropertyCpusetCpus: cpus} })
+				_, _ = e.writeUnit(ctx, c, func(cpus string) cgroup.Values { return cgroup.Values{pluginapi.PropertyCpusetCpus: cpus} })
 			}
 			return err
 		}
@@ -136,13 +136,13 @@ func (e *Enforcer) sync(ctx context.Context, key Key, c *container, audit bool) 
 	}
 	if written {
 		// systemd writes all of a unit's files when it is given one value, so the kernel comes last.
-		if err := errors.Join(e.correctUnit(ctx, key, c), e.writeFiles(c, wanted)); err != nil {
+		if err := errors.Join(e.correctUnit(ctx, c), e.writeFiles(c, wanted)); err != nil {
 			return err
 		}
 	}
 	if c.podQuotaDue {
-		if err := e.hooks.SyncPodQuota(key.Pod); err != nil {
-			klog.FromContext(ctx).V(4).Info("Cannot restore a pod's CFS quota yet", "podUID", key.Pod, "err", err)
+		if err := e.hooks.SyncPodQuota(c.key.Pod); err != nil {
+			klog.FromContext(ctx).V(4).Info("Cannot restore a pod's CFS quota yet", "podUID", c.key.Pod, "err", err)
 			return errPodQuota
 		}
 		c.podQuotaDue = false
@@ -154,10 +154,10 @@ func onlyCPUs(changes cgroup.Values) bool {
 	return len(changes) == 1 && changes[pluginapi.PropertyCpusetCpus] != ""
 }
 
-func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgroup.Values) error {
+func (e *Enforcer) update(ctx context.Context, c *container, wanted cgroup.Values) error {
 	changes := wanted.NotIn(c.actual)
 	if quota := changes[pluginapi.PropertyCPUQuota]; quota == cgroup.Unlimited {
-		if err := e.hooks.SyncPodQuota(key.Pod); err != nil {
+		if err := e.hooks.SyncPodQuota(c.key.Pod); err != nil {
 			return fmt.Errorf("lifting the pod's CFS quota: %w", err)
 		}
 	} else if quota != "" && c.actual[pluginapi.PropertyCPUQuota] == cgroup.Unlimited {
@@ -170,12 +170,12 @@ func (e *Enforcer) update(ctx context.Context, key Key, c *container, wanted cgr
 	}
 	update := wanted.UpdateFrom(c.actual)
 	if wanted.Wakes(c.actual) && update.CpuShares == 0 {
-		update.CpuShares = cmp.Or(wanted.Shares(), e.hooks.Shares(key))
+		update.CpuShares = cmp.Or(wanted.Shares(), e.hooks.Shares(c.key))
 	}
 	if err := e.sendUpdate(ctx, c, update); err != nil {
 		return err
 	}
-	klog.FromContext(ctx).V(4).Info("Updated a container", "podUID", key.Pod, "containerName", key.Container, "containerID", c.id, "values", changes)
+	klog.FromContext(ctx).V(4).Info("Updated a container", "podUID", c.key.Pod, "containerName", c.key.Container, "containerID", c.id, "values", changes)
 	c.actual.Record(changes, update)
 	return nil
 }
@@ -189,10 +189,10 @@ func (e *Enforcer) sendUpdate(ctx context.Context, c *container, update *runtime
 }
 
 // correctUnit makes sure that systemd, at its next reload, writes what the kernel has now.
-func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error {
-	corrections, err := e.writeUnit(ctx, key, c, func(cpus string) cgroup.Values { return e.wanted(key, cpus) })
+func (e *Enforcer) correctUnit(ctx context.Context, c *container) error {
+	corrections, err := e.writeUnit(ctx, c, func(cpus string) cgroup.Values { return e.wanted(c.key, cpus) })
 	for _, correction := range corrections {
-		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", key.Pod, "containerName", key.Container, "correction", correction)
+		klog.FromContext(ctx).V(4).Info("Corrected a container's systemd unit", "podUID", c.key.Pod, "containerName", c.key.Container, "correction", correction)
 		// A unit with no value is a runtime that leaves systemd out, not one that is known to err.
 		if correction.Cause == "" || correction.Found == "" {
 			continue
@@ -208,8 +208,8 @@ func (e *Enforcer) correctUnit(ctx context.Context, key Key, c *container) error
 	return err
 }
 
-func (e *Enforcer) writeUnit(ctx context.Context, key Key, c *container, values func(cpus string) cgroup.Values) (corrections []systemd.Correction, err error) {
-	kernel := e.cgroupOf(key, c.id)
+func (e *Enforcer) writeUnit(ctx context.Context, c *container, values func(cpus string) cgroup.Values) (corrections []systemd.Correction, err error) {
+	kernel := e.cgroupOf(c.key, c.id)
 	if kernel == nil || kernel.Unit() == "" {
 		return nil, nil
 	}
@@ -273,7 +273,7 @@ func (e *Enforcer) stored(ctx context.Context, id string) (cgroup.Values, error)
 
 // noteDrift counts audits that find our values overwritten, and spaces them out
 // when it keeps happening, so that two writers do not fight for ever.
-func (e *Enforcer) noteDrift(key Key, c *container, wanted, found cgroup.Values) {
+func (e *Enforcer) noteDrift(c *container, wanted, found cgroup.Values) {
 	drifted := found.Select(func(property string) bool {
 		// A value that is about to change anyway does not count.
 		return wanted[property] != "" && wanted[property] == c.actual[property] && found[property] != wanted[property]
@@ -286,9 +286,9 @@ func (e *Enforcer) noteDrift(key Key, c *container, wanted, found cgroup.Values)
 	overwritten := wanted.Select(func(property string) bool { _, found := drifted[property]; return found })
 	switch c.drifts {
 	case 1:
-		e.hooks.Drifted(key, overwritten, drifted)
+		e.hooks.Drifted(c.key, overwritten, drifted)
 	case contestedAfter:
-		e.hooks.Contested(key, overwritten, drifted)
+		e.hooks.Contested(c.key, overwritten, drifted)
 	}
 	if c.drifts >= contestedAfter {
 		c.skipAudits = 1 << min(c.drifts, maxSkipShift)
