@@ -2,7 +2,7 @@
 // resource, and keeps their decisions in force.
 //
 // This package holds the kubelet's entry points, and wires the parts together.
-// Each part imports only those listed after it:
+// These are the main ones, of which none imports one listed before it:
 //
 //	sweep         finds pods that came or left unannounced
 //	queue         orders the pods that lack a grant, and fails or retries them

@@ -81,7 +81,7 @@ type container struct {
 	// carries values that the other may be changing. It is taken before Enforcer.mu.
 	updating sync.Mutex
 
-	// These belong to the one worker that the queue lets handle the key.
+	// These are guarded by updating.
 	actual     cgroup.Values
 	spellings  map[string]spelling
 	failing    bool
