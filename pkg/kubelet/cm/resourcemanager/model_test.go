@@ -71,7 +71,7 @@ func newModel(t *rapid.T, dir string) *model {
 	m.config.TopologyScope = rapid.SampledFrom([]string{"container", align.ScopePod}).Draw(t, "scope")
 	m.config.TopologyPolicy = rapid.SampledFrom([]string{"restricted", align.PolicyNone}).Draw(t, "policy")
 	m.onStart = func(spec *v1.Pod, c *fakeContainer) {
-		needs, _ := request.Rules{Owned: map[string]bool{cpu: false, nic: false}}.Needs(spec)
+		needs, _ := request.Rules{Owned: map[string]request.Plugin{cpu: {}, nic: {}}}.Needs(spec)
 		needs = slices.DeleteFunc(needs, func(need request.Need) bool { return need.Container.Name != c.name })
 		if !policy.NeverFails(spec) && (len(c.entries) != len(needs) || len(needs) > 0 && c.birth.CpusetCpus == "") {
 			m.violate("%s/%s started without its grant", spec.UID, c.name)

@@ -12,7 +12,7 @@ import (
 const cpu = "cpu"
 
 var (
-	rules    = request.Rules{Owned: map[string]bool{cpu: true}}
+	rules    = request.Rules{Owned: map[string]request.Plugin{cpu: {AllContainers: true}}}
 	spec     = &v1.Pod{Spec: v1.PodSpec{InitContainers: []v1.Container{{Name: "init"}}, Containers: []v1.Container{{Name: "main"}}}}
 	mainSlot = Slot{Container: "main", Resource: cpu}
 )

@@ -18,7 +18,7 @@ func FuzzAnnotations(f *testing.F) {
 	f.Fuzz(func(t *testing.T, key, value string) {
 		pod := podWith(requests("cpu", "1"), requests("cpu", "2"))
 		pod.Spec.InitContainers, pod.Annotations[key] = []v1.Container{{Name: "setup"}}, value
-		needs, err := Rules{Owned: map[string]bool{"cpu": true}}.Needs(pod)
+		needs, err := Rules{Owned: map[string]Plugin{"cpu": {AllContainers: true}}}.Needs(pod)
 		require.NoError(t, err)
 		require.Len(t, needs, 3)
 		mains := 0

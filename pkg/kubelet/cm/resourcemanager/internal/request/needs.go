@@ -74,16 +74,19 @@ func (n Need) toldPodTotal() bool {
 type Rules struct {
 	// NamesMap sends requests for a key to the plugin that its value names.
 	NamesMap map[string]string
-	// Owned holds every owned resource, and whether its plugin asks for all containers.
-	Owned map[string]bool
-	// SeesLimits holds those whose plugins are told the limits.
-	SeesLimits map[string]bool
-	// SeesDaemonSets holds those whose plugins ask for Guaranteed DaemonSet pods.
-	SeesDaemonSets map[string]bool
-	// Associated holds, by owned resource, the device resources whose devices its plugin chooses.
-	Associated map[string][]string
+	// Owned holds the plugin of every owned resource.
+	Owned map[string]Plugin
 	// Claimed, if set, returns what a container's DRA claims add to its requests.
 	Claimed func(pod *v1.Pod, container string) v1.ResourceList
+}
+
+// Plugin is what a plugin asks to see, beyond the requests for its resource.
+type Plugin struct {
+	AllContainers bool
+	// SeesLimits means that it is told the limits, and SeesDaemonSets that it asks for Guaranteed DaemonSet pods.
+	SeesLimits, SeesDaemonSets bool
+	// Associated lists the device resources whose devices it chooses.
+	Associated []string
 }
 
 // HasClaims reports whether a pod has DRA claims.
@@ -179,9 +182,10 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 	pod, resources := r.WithClaims(pod), slices.Sorted(maps.Keys(r.Owned))
 	for _, container := range Containers(pod) {
 		for _, owned := range resources {
-			names, devices := r.namesFor(owned, container.requests), r.devicesFor(owned, pod, container)
+			pl := r.Owned[owned]
+			names, devices := r.namesFor(owned, container.requests), pl.devicesFor(pod, container)
 			switch {
-			case len(names) > 0 && !leftAlone(pod, owned, r.SeesDaemonSets[owned]):
+			case len(names) > 0 && !leftAlone(pod, owned, pl.SeesDaemonSets):
 				if len(names) > 1 {
 					conflict = fmt.Errorf("container %q requests both %s and %s, which are the same resource on this node", container.Name, names[0], names[1])
 				}
@@ -189,9 +193,9 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 				if container.Type == pluginapi.ContainerType_MAIN && need.toldPodTotal() {
 					need.PodTotal = amount(names[0], podTotals(pod)[names[0]])
 				}
-				needs = append(needs, r.withLimits(pod, need))
-			case r.Owned[owned] || len(devices) > 0:
-				needs = append(needs, r.withLimits(pod, Need{Container: container, Resource: owned, Name: owned, Devices: devices, DevicesOnly: !r.Owned[owned]}))
+				needs = append(needs, pl.withLimits(pod, need))
+			case pl.AllContainers || len(devices) > 0:
+				needs = append(needs, pl.withLimits(pod, Need{Container: container, Resource: owned, Name: owned, Devices: devices, DevicesOnly: !pl.AllContainers}))
 			}
 		}
 	}
@@ -199,8 +203,8 @@ func (r Rules) Needs(pod *v1.Pod) ([]Need, error) {
 }
 
 // withLimits has a plugin asked again when the limits change that pod-level resources make it depend on.
-func (r Rules) withLimits(pod *v1.Pod, need Need) Need {
-	if name := v1.ResourceName(need.Name); pod.Spec.Resources != nil && r.SeesLimits[need.Resource] && !leftAlone(pod, need.Name, r.SeesDaemonSets[need.Resource]) {
+func (pl Plugin) withLimits(pod *v1.Pod, need Need) Need {
+	if name := v1.ResourceName(need.Name); pod.Spec.Resources != nil && pl.SeesLimits && !leftAlone(pod, need.Name, pl.SeesDaemonSets) {
 		need.Limit, need.PodLimit = amount(name, need.Container.limits[name]), amount(name, pod.Spec.Resources.Limits[name])
 	}
 	return need
@@ -217,8 +221,8 @@ func (r Rules) namesFor(owned string, requests v1.ResourceList) []v1.ResourceNam
 	return names
 }
 
-func (r Rules) devicesFor(owned string, pod *v1.Pod, container Container) (devices map[string]int) {
-	for _, resource := range r.Associated[owned] {
+func (pl Plugin) devicesFor(pod *v1.Pod, container Container) (devices map[string]int) {
+	for _, resource := range pl.Associated {
 		if count := container.requests[v1.ResourceName(resource)]; !count.IsZero() && !servedByDRA(pod, container.Name, resource) {
 			if devices == nil {
 				devices = map[string]int{}

@@ -39,7 +39,7 @@ func TestNeeds(t *testing.T) {
 	}
 	podLevel := podWith(nil, requests("memory", "1Ki"))
 	podLevel.Spec.Resources = &v1.ResourceRequirements{Requests: requests("cpu", "2", "memory", "4Ki")}
-	rules := Rules{NamesMap: map[string]string{reclaimed: "cpu"}, Owned: map[string]bool{"cpu": true, "memory": false}}
+	rules := Rules{NamesMap: map[string]string{reclaimed: "cpu"}, Owned: map[string]Plugin{"cpu": {AllContainers: true}, "memory": {}}}
 
 	for name, tc := range map[string]struct {
 		pod  *v1.Pod
@@ -71,7 +71,7 @@ func TestNeeds(t *testing.T) {
 }
 
 func TestAPluginCanAskForGuaranteedDaemonSetPods(t *testing.T) {
-	rules := Rules{Owned: map[string]bool{"cpu": false, "memory": false}, SeesDaemonSets: map[string]bool{"cpu": true}}
+	rules := Rules{Owned: map[string]Plugin{"cpu": {SeesDaemonSets: true}, "memory": {}}}
 	pod := podWith(requests("cpu", "2", "memory", "1Ki"))
 	pod.OwnerReferences = []metav1.OwnerReference{{Kind: "DaemonSet"}}
 	needs, err := rules.Needs(pod)
@@ -96,7 +96,7 @@ func TestPodTotal(t *testing.T) {
 		}
 	}
 	always := v1.ContainerRestartPolicyAlways
-	rules := Rules{NamesMap: map[string]string{reclaimed: "memory"}, Owned: map[string]bool{"cpu": false, "memory": false, "example.com/nic": false}}
+	rules := Rules{NamesMap: map[string]string{reclaimed: "memory"}, Owned: map[string]Plugin{"cpu": {}, "memory": {}, "example.com/nic": {}}}
 
 	for name, tc := range map[string]struct {
 		pod *v1.Pod

@@ -191,14 +191,12 @@ func (s *Store) Changed(p *record.Pod) {
 
 // Rules says which requests go to which plugins.
 func (s *Store) Rules() request.Rules {
-	rules := request.Rules{
-		NamesMap: s.config.NamesMap, Claimed: s.config.Claimed,
-		Owned: map[string]bool{}, SeesLimits: map[string]bool{}, SeesDaemonSets: map[string]bool{}, Associated: map[string][]string{},
-	}
+	rules := request.Rules{NamesMap: s.config.NamesMap, Claimed: s.config.Claimed, Owned: map[string]request.Plugin{}}
 	for name, pl := range s.plugins {
 		if pl.standingBy == "" {
-			rules.Owned[name], rules.SeesLimits[name], rules.Associated[name] = pl.Options.AllContainers, pl.Options.PodRequests, pl.AssociatedDevices
-			rules.SeesDaemonSets[name] = pl.Options.DaemonSets
+			rules.Owned[name] = request.Plugin{
+				AllContainers: pl.Options.AllContainers, SeesLimits: pl.Options.PodRequests, SeesDaemonSets: pl.Options.DaemonSets, Associated: pl.AssociatedDevices,
+			}
 		}
 	}
 	return rules
