@@ -256,7 +256,7 @@ func (a *Attempt) allocate(pl *store.Plugin, in step, need request.Need, chosen 
 		return
 	}
 	if hinted && a.parties[pl].overtaken {
-		a.fail(&record.Failure{Cause: record.HintsExpired, Resources: []string{pl.Name}, Err: fmt.Errorf("the hints of resource plugin %q expired while another plugin was slow", pl.Name)}, true)
+		a.drop(pl, record.HintsExpired, fmt.Errorf("the hints of resource plugin %q expired while another plugin was slow", pl.Name))
 		return
 	}
 	r, s, hint := a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
@@ -310,7 +310,7 @@ func (a *Attempt) askEntries(pl *store.Plugin, r request.Request, g *record.Gran
 		if err := e.Invalid(endpoint.MethodAllocate, a.topology.Check(g.Values(), g.Hint.Mask)); err != nil {
 			// A plugin that knows no resizes would keep what it has just taken, if it were asked for less.
 			pl.LastError, a.parties[pl].startAfresh = err.Error(), a.resizing()
-			a.fail(&record.Failure{Cause: record.Misaligned, Resources: []string{pl.Name}, Err: err}, true)
+			a.drop(pl, record.Misaligned, err)
 			return false
 		}
 	}
@@ -364,6 +364,11 @@ func (a *Attempt) callFailed(pl *store.Plugin, r request.Request, refusal record
 	}
 	// One container that cannot be served need not cost a running pod the others.
 	a.fail(f, !a.started() || f.Cause != refusal || r.Need.Container.Type == pluginapi.ContainerType_MAIN)
+}
+
+// drop is fail for one plugin, which the attempt gives up on.
+func (a *Attempt) drop(pl *store.Plugin, cause record.Cause, err error) {
+	a.fail(&record.Failure{Cause: cause, Resources: []string{pl.Name}, Err: err}, true)
 }
 
 // fail records a failure, and decides whether the attempt goes on. If it does,

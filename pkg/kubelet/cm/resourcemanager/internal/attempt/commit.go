@@ -74,7 +74,7 @@ func (a *Attempt) saved(err error) bool {
 func (a *Attempt) dropReplacedPlugins() {
 	for _, pl := range a.plan.Plugins {
 		if a.replaced(pl) && pl.StandingBy() == "" {
-			a.fail(&record.Failure{Cause: record.Outage, Resources: []string{pl.Name}, Err: fmt.Errorf("resource plugin %q went away during the attempt", pl.Name)}, true)
+			a.drop(pl, record.Outage, fmt.Errorf("resource plugin %q went away during the attempt", pl.Name))
 		}
 	}
 }

@@ -44,11 +44,11 @@ func (a *Attempt) offers(pl *store.Plugin, r request.Request) (offers []offer.Of
 			o = stock.ForPod(r.Need.Devices[resource])
 		}
 		if !stock.AnyHealthy() {
-			a.fail(&record.Failure{Cause: record.Outage, Resources: []string{pl.Name}, Err: fmt.Errorf("no device plugin offers a healthy %s for resource plugin %q to choose", resource, pl.Name)}, true)
+			a.drop(pl, record.Outage, fmt.Errorf("no device plugin offers a healthy %s for resource plugin %q to choose", resource, pl.Name))
 			return nil, false
 		}
 		if err := o.Shortage(); err != nil {
-			a.fail(&record.Failure{Cause: record.HintsRefused, Resources: []string{pl.Name}, Err: err}, true)
+			a.drop(pl, record.HintsRefused, err)
 			return nil, false
 		}
 		offers = append(offers, o)
