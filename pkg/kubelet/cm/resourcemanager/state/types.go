@@ -53,6 +53,9 @@ type Options struct {
 	DaemonSets    bool `json:"daemonSets,omitempty"`
 }
 
+// Reports is true of a plugin that lists its grants, by polls or pushes.
+func (o Options) Reports() bool { return o.Reconcile || o.Pushes }
+
 // Pod is one pod's standing with the plugins.
 type Pod struct {
 	Namespace string `json:"namespace,omitempty"`

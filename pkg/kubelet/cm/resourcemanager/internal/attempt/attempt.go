@@ -261,7 +261,7 @@ func (a *Attempt) allocate(pl *store.Plugin, in step, need request.Need, chosen 
 	}
 	r, s, hint := a.request(need), record.SlotOf(need), chosen.HintFor(pl.Name)
 	g := &record.Grant{Size: need.Size, Hint: hint, Confined: hint.Mask != 0 && a.confines(pl, in), Omissions: a.before[s].Omissions, Doubted: a.before[s].Doubted}
-	g.Listed = !pl.Options.Reconcile && !pl.Options.Pushes
+	g.Listed = !pl.Options.Reports()
 	// The devices come first, since Katalyst's GPU plugin grants its memory on them.
 	var ok bool
 	if g.Devices, ok = a.chooseDevices(pl, r, hint); !ok || !need.DevicesOnly && !a.askEntries(pl, r, g) {

@@ -63,14 +63,14 @@ func (p *Pod) Restore(stored state.Pod, resources map[string]state.Resource, nod
 		}
 		for resource, g := range container.Grants {
 			phase := Granted
-			switch options := resources[resource].Options; {
+			switch {
 			// Plugins, and the machine itself, may not be what they were before a reboot.
 			case g.Unconfirmed && !g.Unsettled || rebooted:
 				phase = Unconfirmed
 			case g.Unsettled:
 				phase = Unsettled
 			// Any other plugin never changes a grant, so the checkpoint cannot lag.
-			case options.Reconcile || options.Pushes:
+			case resources[resource].Options.Reports():
 				phase = Restored
 			}
 			p.grants[Slot{name, resource}] = &Grant{

@@ -127,7 +127,7 @@ func (s *Session) follow() {
 func (s *Session) Poll() {
 	pl, r := s.plugin, s.newReport()
 	var err error
-	reports := s.endpoint.Options.Reconcile || s.endpoint.Options.Pushes
+	reports := s.endpoint.Options.Reports()
 	if reports {
 		r.Containers, err = s.endpoint.Poll(s.ctx)
 	}
