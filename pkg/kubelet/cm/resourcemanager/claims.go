@@ -47,7 +47,7 @@ func (m *Manager) followLookup(p *record.Pod, lookup *claims.Lookup) *Rejection 
 		return m.takeDevices(p, lookup)
 	}
 	m.lookups[p.UID] = lookup
-	p.Wishes.Locating = !p.Reached(record.Started) && !policy.NeverFails(p.Spec()) && m.topology.For(p).Policy != align.PolicyNone
+	p.Wishes.Locating = !p.Reached(record.Started) && !policy.NeverFails(p.Spec()) && m.topology.For(&p.Wishes).Policy != align.PolicyNone
 	return nil
 }
 

@@ -31,7 +31,7 @@ func (m *Manager) topologyFor(p *record.Pod) align.Topology {
 	if p == nil || p.Reached(record.Started) && m.queue.Admission(p.UID) != nil {
 		return m.topology
 	}
-	return m.topology.For(p)
+	return m.topology.For(&p.Wishes)
 }
 
 // Aligns reports whether the topology manager is to merge hints for a pod that it is about to admit or resize.

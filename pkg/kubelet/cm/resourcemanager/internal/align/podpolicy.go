@@ -43,8 +43,8 @@ func (t Topology) PolicyOf(pod *v1.Pod) (string, error) {
 }
 
 // For returns the topology under a pod's own policy, if that is stricter than the node's.
-func (t Topology) For(p *record.Pod) Topology {
-	if policy := p.Wishes.Policy; stricter(policy, t.Policy) {
+func (t Topology) For(w *record.Wishes) Topology {
+	if policy := w.Policy; stricter(policy, t.Policy) {
 		t.Policy = policy
 		// PolicyOf has seen it succeed.
 		t.Merge, _ = t.Under(policy)

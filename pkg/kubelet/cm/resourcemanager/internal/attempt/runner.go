@@ -77,7 +77,7 @@ type Outcome struct {
 func (r *Runner) Start(plan Plan, done func(Outcome)) *Attempt {
 	p := plan.Pod
 	a := &Attempt{
-		Runner: r, plan: plan, pod: p, topology: r.topology.For(p), spec: r.store.Rules().WithClaims(cmp.Or(plan.Resized, p.Spec())), outcome: Outcome{Began: r.mon.Tick()},
+		Runner: r, plan: plan, pod: p, topology: r.topology.For(&p.Wishes), spec: r.store.Rules().WithClaims(cmp.Or(plan.Resized, p.Spec())), outcome: Outcome{Began: r.mon.Tick()},
 		parties: map[*store.Plugin]*party{}, before: map[record.Slot]record.Grant{}, asked: sets.New[record.Slot](),
 		results: map[record.Slot]*record.Grant{}, affinity: map[string]numa.Hint{},
 	}

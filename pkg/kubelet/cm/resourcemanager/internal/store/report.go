@@ -103,8 +103,8 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 	entries := record.ReportedEntries(g.Entries, reported.Entries)
 	err := cmp.Or(reported.Err, pl.endpoint.Invalid(method, record.Conflict(slot, entries, p.Grants())))
 	// A policy that was made lenient since no longer binds.
-	if err == nil && g.Confined && s.config.Topology.For(p).Strict() {
-		err = pl.endpoint.Invalid(method, s.config.Topology.For(p).Check(record.ValuesOf(entries), g.Hint.Mask))
+	if err == nil && g.Confined && s.config.Topology.For(&p.Wishes).Strict() {
+		err = pl.endpoint.Invalid(method, s.config.Topology.For(&p.Wishes).Check(record.ValuesOf(entries), g.Hint.Mask))
 	}
 	if complaint := cmp.Or(err, pl.endpoint.Invalid(method, record.EmptiedCpuset(g.Entries, reported.Entries))); complaint != nil {
 		s.notifier.Pod(p, topic, policy.ReasonInvalidAnswer, fmt.Sprintf("Container %q keeps its last good values: %v", slot.Container, complaint))

@@ -24,7 +24,7 @@ func Explain(s *store.Store, log *explain.Log, topology align.Topology, namespac
 	}
 	for p := range s.Pods() {
 		if p.Spec() != nil && named(p.Namespace, p.Name) {
-			e := explanation(podStatus(s, p), topology.For(p), log.Entries(p.UID))
+			e := explanation(podStatus(s, p), topology.For(&p.Wishes), log.Entries(p.UID))
 			e.State, e.Summary = standing(p, e, log.Entries(p.UID))
 			found = append(found, e)
 		}
@@ -33,7 +33,7 @@ func Explain(s *store.Store, log *explain.Log, topology align.Topology, namespac
 	for _, r := range slices.Backward(log.Refusals()) {
 		if named(r.Namespace, r.Name) {
 			pod := &podresourcesapi.PodStatus{Uid: string(r.UID), Namespace: r.Namespace, Name: r.Name, ClaimedDevices: claimedDevices(r.Wishes)}
-			e := explanation(pod, topology.For(&record.Pod{Wishes: r.Wishes}), r.Entries)
+			e := explanation(pod, topology.For(&r.Wishes), r.Entries)
 			e.State, e.Reason, e.Summary = "Refused", r.Reason, explain.Sentence("the pod was refused: "+r.Message)
 			if failed := failedMerge(r.Entries); failed != "" && r.Reason == policy.ReasonUnaligned {
 				e.Summary = explain.Sentence(failed)
