@@ -153,7 +153,7 @@ func (m *Manager) Started(containerID string) { m.enforcer.Started(containerID) 
 func (m *Manager) Update(containerID string, resources *runtimeapi.LinuxContainerResources, send func() error) error {
 	if key, found := m.enforcer.Lookup(containerID); found && resources != nil {
 		// Only the enforcer knows which cpusets are current.
-		m.valuesOf(key, record.AnyGrant).Select(func(property string) bool { return !cgroup.IsCpuset(property) }).ApplyTo(resources)
+		m.valuesOf(key).Select(func(property string) bool { return !cgroup.IsCpuset(property) }).ApplyTo(resources)
 	}
 	return m.enforcer.Overwrite(m.mon.Context(), containerID, resources, send)
 }
@@ -171,7 +171,7 @@ func (m *Manager) LiftsQuota(uid types.UID) bool {
 // Sets reports whether a container's value for a property is a plugin's, and so
 // says nothing about its requests and limits. It can be called before Start.
 func (m *Manager) Sets(uid types.UID, container, property string) bool {
-	values := m.valuesOf(enforcer.Key{Pod: uid, Container: container}, record.AnyGrant)
+	values := m.valuesOf(enforcer.Key{Pod: uid, Container: container})
 	return values[property] != "" || property == pluginapi.PropertyCPUShares && values.Idle()
 }
 
@@ -180,8 +180,8 @@ func (m *Manager) SetsCPUShares(uid types.UID, container string) bool {
 	return m.Sets(uid, container, pluginapi.PropertyCPUShares)
 }
 
-func (m *Manager) valuesOf(key enforcer.Key, include func(*record.Grant) bool) cgroup.Values {
+func (m *Manager) valuesOf(key enforcer.Key) cgroup.Values {
 	m.mon.Lock()
 	defer m.mon.Unlock()
-	return m.store.Pod(key.Pod).Values(key.Container, include)
+	return m.store.Pod(key.Pod).Values(key.Container, record.AnyGrant)
 }

@@ -84,7 +84,7 @@ func (m *Manager) Register(ctx context.Context, r *pluginapi.RegisterRequest) er
 }
 
 func (m *Manager) register(registration endpoint.Registration) error {
-	if _, err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
+	if err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
 		return m.refusePlugin(registration.Resource, err)
 	}
 	metrics.Registrations.WithLabelValues(registration.Resource).Inc()
@@ -130,7 +130,7 @@ func (m *Manager) redialDirectPlugins() {
 		options := &pluginapi.ResourcePluginOptions{PreStartRequired: pl.Options.PreStart, WithTopologyAlignment: pl.Options.Hints, NeedReconcile: pl.Options.Reconcile}
 		registration := endpoint.Registration{Resource: pl.Name, Socket: pl.DirectSocket, Direct: true, Options: options}
 		m.mon.Go(func() {
-			if _, err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
+			if err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
 				m.logger.V(2).Info("A resource plugin is no longer at its socket", "resourceName", registration.Resource, "socket", registration.Socket, "err", err)
 			}
 		})

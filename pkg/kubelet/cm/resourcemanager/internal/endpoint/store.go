@@ -43,10 +43,10 @@ func NewStore(checker *answer.Checker, dial Dialer, onChange func(resource strin
 
 // Add connects to a plugin, in place of any endpoint on the same socket. The
 // endpoint lasts until it is removed, its plugin is gone or ctx ends.
-func (s *Store) Add(ctx context.Context, registration Registration) (*Endpoint, error) {
+func (s *Store) Add(ctx context.Context, registration Registration) error {
 	e, err := s.connect(ctx, registration)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	s.change(registration.Resource, func(endpoints []*Endpoint) []*Endpoint {
 		endpoints = without(endpoints, registration.Socket)
@@ -57,7 +57,7 @@ func (s *Store) Add(ctx context.Context, registration Registration) (*Endpoint, 
 		return slices.Insert(endpoints, position, e)
 	})
 	s.watchers.Go(func() { s.watch(ctx, e) })
-	return e, nil
+	return nil
 }
 
 // Remove disconnects from a socket.
