@@ -145,6 +145,17 @@ func (m *Manager) UnlessRejected(ctx context.Context, uid types.UID, wait func(c
 	return wait(ctx)
 }
 
+// Refused remembers why an admit handler has rejected a pod. It goes before Withdraw.
+func (m *Manager) Refused(spec *v1.Pod, why Rejection) {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	p := &record.Pod{UID: spec.UID, Namespace: spec.Namespace, Name: spec.Name}
+	if known := m.store.Pod(spec.UID); known != nil {
+		p.Wishes = known.Wishes
+	}
+	m.notifier.Decisions.Refused(p, why)
+}
+
 // Withdraw releases what was granted to a pod that an admit handler has rejected.
 func (m *Manager) Withdraw(uid types.UID) {
 	m.mon.Lock()

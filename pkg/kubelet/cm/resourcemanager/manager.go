@@ -206,3 +206,10 @@ func (m *Manager) Status() *podresourcesapi.GetStatusResponse {
 	status.TopologyPolicy, status.TopologyScope = m.config.TopologyPolicy, m.config.TopologyScope
 	return status
 }
+
+// Explain says how the pods of a name were placed, or why they were not. An empty namespace stands for all.
+func (m *Manager) Explain(namespace, name string) []*podresourcesapi.Explanation {
+	m.mon.Lock()
+	defer m.mon.Unlock()
+	return view.Explain(m.store, &m.notifier.Decisions, m.topology, namespace, name)
+}

@@ -3,15 +3,12 @@ package resourcemanager
 import (
 	"slices"
 
-	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/explain"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/view"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
-	podresourcesapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
 )
 
 // PluginsProvider is the Provider of the offers that hold the manager's own Hints.
@@ -96,22 +93,4 @@ func (m *Manager) steered(p *record.Pod, topologyAdmit func() *Rejection) func()
 
 func pluginsTookPart(entry explain.Entry) bool {
 	return slices.ContainsFunc(entry.Offers, func(offer numa.Offer) bool { return offer.Provider == PluginsProvider })
-}
-
-// Refused remembers why an admit handler has rejected a pod. It goes before Withdraw.
-func (m *Manager) Refused(spec *v1.Pod, why Rejection) {
-	m.mon.Lock()
-	defer m.mon.Unlock()
-	p := &record.Pod{UID: spec.UID, Namespace: spec.Namespace, Name: spec.Name}
-	if known := m.store.Pod(spec.UID); known != nil {
-		p.Wishes = known.Wishes
-	}
-	m.notifier.Decisions.Refused(p, why)
-}
-
-// Explain says how the pods of a name were placed, or why they were not. An empty namespace stands for all.
-func (m *Manager) Explain(namespace, name string) []*podresourcesapi.Explanation {
-	m.mon.Lock()
-	defer m.mon.Unlock()
-	return view.Explain(m.store, &m.notifier.Decisions, m.topology, namespace, name)
 }
