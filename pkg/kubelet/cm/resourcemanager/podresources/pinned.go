@@ -2,6 +2,7 @@ package podresources
 
 import (
 	"io/fs"
+	"maps"
 	"slices"
 
 	v1 "k8s.io/api/core/v1"
@@ -51,10 +52,7 @@ func fillAllocatable(reply *podresourcesv1.AllocatableResourcesResponse, v *reso
 // allocatableCPUs takes a plugin's own list for each node. From one that gives only
 // counts, it takes the CPUs that pods hold and then the highest, since reserved ones are usually the lowest.
 func allocatableCPUs(zones []*podresourcesapi.TopologyAwareQuantity, v *resourcemanager.View, cpuNodes map[int]int) cpuset.CPUSet {
-	var online []int
-	for cpu := range cpuNodes {
-		online = append(online, cpu)
-	}
+	online := cpuset.New(slices.Collect(maps.Keys(cpuNodes))...)
 	held := cpuset.New()
 	for _, pod := range v.Pinned {
 		for _, container := range pod {
@@ -62,14 +60,14 @@ func allocatableCPUs(zones []*podresourcesapi.TopologyAwareQuantity, v *resource
 		}
 	}
 	// A held CPU is always listed, or a client that subtracts would count too few as free.
-	all, unheld := held, cpuset.New(online...).Difference(held).List()
+	all, unheld := held, online.Difference(held).List()
 	for _, zone := range slices.DeleteFunc(slices.Clone(zones), isNotANode) {
 		elsewhere := func(cpu int) bool {
 			node, found := cpuNodes[cpu]
 			return !found || uint64(node) != zone.Node
 		}
 		if listed, found := zone.Annotations[extensionapi.AnnotationAllocatableCPUs]; found {
-			if cpus, err := (validation.Machine{CPUs: cpuset.New(online...)}).CPUList(listed); err == nil {
+			if cpus, err := (validation.Machine{CPUs: online}).CPUList(listed); err == nil {
 				all = all.Union(cpus)
 				continue
 			}

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	resourceclient "k8s.io/client-go/kubernetes/typed/resource/v1"
 	"k8s.io/dynamic-resource-allocation/resourceclaim"
+	"k8s.io/utils/ptr"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
 )
@@ -96,7 +97,7 @@ func (s Source) allocated(ctx context.Context, namespace string, claims []claim)
 		}
 		for _, result := range object.Status.Allocation.Devices.Results {
 			// A monitor with access to every device works with none of them.
-			if result.AdminAccess != nil && *result.AdminAccess {
+			if ptr.Deref(result.AdminAccess, false) {
 				continue
 			}
 			device := record.ClaimedDevice{Name: deviceName(result.Driver, result.Pool, result.Device)}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -150,12 +151,7 @@ func (e *Endpoint) close() {
 func (e *Endpoint) Slow(methods ...string) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	for _, method := range methods {
-		if e.slow[method] {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(methods, func(method string) bool { return e.slow[method] })
 }
 
 func (e *Endpoint) setSlow(method string, slow bool) {
