@@ -21,5 +21,5 @@ patch-save: ## Write that tree's commits back to patches/
 	@build/patches.sh save
 
 .PHONY: rebase
-rebase: ## Carry a series to another release (FROM=1.37 TO=v1.38.0-rc.0)
+rebase: ## Carry a series to another release (FROM=1.38 TO=v1.38.0)
 	@K8S='$(FROM)' build/rebase.sh '$(TO)'

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: kubelet-resource-plugins
-description: CPU, memory and NIC resource plugins for the patched kubelet, and a topology reporter
+description: CPU, memory, NIC, PCIe and disk resource plugins for the patched kubelet, and a topology reporter
 type: application
 version: 0.1.0
 appVersion: 0.1.0
