@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"slices"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/disk"
@@ -35,10 +34,10 @@ func (s *service) logMissingDisks() {
 	}
 }
 
-func (s *service) watchDisks(ctx context.Context, server *resourceplugin.Server) {
-	s.disks.Watch(ctx, s.period, func() {
+func (s *service) rescanDisks(server *resourceplugin.Server) {
+	if s.disks.Rescan() {
 		s.options.Logger.Info("The disks have changed")
 		s.logMissingDisks()
 		server.Refresh()
-	})
+	}
 }

@@ -60,8 +60,12 @@ func (s *service) serve(ctx context.Context, since *machine.Topology) error {
 		return err
 	}
 	watchers.Go(func() {
-		s.hardware.Watch(ctx, since, s.period, func() {
+		s.poll(ctx, func() {
 			topology := s.hardware.Current()
+			if topology == since {
+				return
+			}
+			since = topology
 			s.options.Logger.Info("The machine has changed", "cpus", topology.CPUs().String(), "numaNodes", len(topology.Nodes))
 			if server.Refresh(); pinning.Outgrown(s.plugins, topology) {
 				stop()
@@ -76,8 +80,22 @@ func (s *service) serve(ctx context.Context, since *machine.Topology) error {
 		})
 	}
 	if s.disks != nil {
-		watchers.Go(func() { s.watchDisks(ctx, server) })
+		watchers.Go(func() { s.poll(ctx, func() { s.rescanDisks(server) }) })
 	}
 	server.Wait()
 	return server.Err()
+}
+
+// poll calls look once a period until ctx ends. The kernel announces no change to huge pages.
+func (s *service) poll(ctx context.Context, look func()) {
+	ticker := time.NewTicker(s.period)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			look()
+		}
+	}
 }

@@ -1,12 +1,10 @@
 package machine
 
 import (
-	"context"
 	"fmt"
 	"io/fs"
 	"strings"
 	"sync"
-	"time"
 )
 
 // Follower keeps up with CPUs, memory and huge pages that come and go.
@@ -38,24 +36,6 @@ func (f *Follower) Current() *Topology {
 		}
 	}
 	return f.topology
-}
-
-// Watch calls changed whenever the topology is no longer since, or the last that it
-// saw, until ctx ends. It polls, because the kernel announces no change to huge pages.
-func (f *Follower) Watch(ctx context.Context, since *Topology, period time.Duration, changed func()) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		if now := f.Current(); now != since {
-			since = now
-			changed()
-		}
-	}
 }
 
 // outline is all that can change in a topology, and takes no file of any one CPU to read.

@@ -3,12 +3,10 @@
 package disk
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
@@ -71,20 +69,10 @@ func (s *Set) Missing() (all error) {
 	return all
 }
 
-// Watch calls changed whenever a disk has come, gone or got another number, until ctx ends.
-func (s *Set) Watch(ctx context.Context, period time.Duration, changed func()) {
-	ticker := time.NewTicker(period)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		if found := s.scan(); !slices.Equal(found, *s.found.Swap(&found)) {
-			changed()
-		}
-	}
+// Rescan reports whether a disk has come, gone or got another number since the last look.
+func (s *Set) Rescan() bool {
+	found := s.scan()
+	return !slices.Equal(found, *s.found.Swap(&found))
 }
 
 // Plugins returns one for each capacity of each disk. The kubelet puts their limits together.

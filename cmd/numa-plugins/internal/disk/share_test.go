@@ -1,7 +1,6 @@
 package disk
 
 import (
-	"context"
 	"os"
 	"path/filepath"
 	"testing"
@@ -93,8 +92,8 @@ func TestAContainerWaitsForADiskThatIsLateAfterAReboot(t *testing.T) {
 
 	m.add("sdc", "dev", "8:32")
 	m.link("/dev/disk/by-label/data", "../../sdc")
-	ctx, changed := context.WithTimeout(t.Context(), time.Minute)
-	set.Watch(ctx, time.Millisecond, changed)
+	require.True(t, set.Rescan())
+	require.False(t, set.Rescan())
 	node.Refresh()
 	for deadline := time.Now().Add(time.Minute); node.Err("old") != nil && time.Now().Before(deadline); node.Sync() {
 		time.Sleep(50 * time.Millisecond)
