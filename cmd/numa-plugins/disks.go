@@ -13,10 +13,7 @@ func (s *service) addDisks(o options, c disk.Config) (err error) {
 	if !slices.Contains(o.plugins, "disk") {
 		return nil
 	}
-	host := disk.Host{Root: o.hostRoot, Blocks: "/sys/class/block"}
-	for _, node := range s.hardware.Current().Nodes {
-		host.Nodes = append(host.Nodes, node.ID)
-	}
+	host := disk.Host{Root: o.hostRoot, Blocks: "/sys/class/block", Nodes: s.hardware.Current().NodeIDs()}
 	if s.disks, err = disk.New(c, host); err != nil {
 		return err
 	}

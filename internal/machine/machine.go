@@ -57,6 +57,14 @@ func (t *Topology) CPUs() cpuset.CPUSet {
 	return cpuset.New().Union(sets...)
 }
 
+// NodeIDs returns those of all NUMA nodes, in order.
+func (t *Topology) NodeIDs() (ids []int) {
+	for _, node := range t.Nodes {
+		ids = append(ids, node.ID)
+	}
+	return ids
+}
+
 // Node returns the NUMA node with the given ID.
 func (t *Topology) Node(id int) (Node, bool) {
 	i := slices.IndexFunc(t.Nodes, func(n Node) bool { return n.ID == id })

@@ -82,7 +82,7 @@ func (c *Chooser) read(request resourceplugin.DeviceRequest, state *resourceplug
 }
 
 func (c *Chooser) locateAll(resource int, listed []resourceplugin.AssociatedDevice) (devices []*device) {
-	name, nodes, lost := c.resources[resource], c.nodes(), false
+	name, nodes, lost := c.resources[resource], c.Machine().NodeIDs(), false
 	absent := func(node int) bool { return !slices.Contains(nodes, node) }
 	for _, d := range listed {
 		at, err := c.locator.locate(name, d.ID)
@@ -100,11 +100,4 @@ func (c *Chooser) locateAll(resource int, listed []resourceplugin.AssociatedDevi
 	}
 	c.lost[name] = lost
 	return devices
-}
-
-func (c *Chooser) nodes() (ids []int) {
-	for _, node := range c.Machine().Nodes {
-		ids = append(ids, node.ID)
-	}
-	return ids
 }
