@@ -5,6 +5,7 @@ package machine
 import (
 	"slices"
 
+	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
 )
 
@@ -46,6 +47,11 @@ type HugePages struct {
 	// Size is in bytes.
 	Size  uint64
 	Count uint64
+}
+
+// Resource returns the name that containers request, such as hugepages-2Mi.
+func (h HugePages) Resource() string {
+	return "hugepages-" + resource.NewQuantity(int64(h.Size), resource.BinarySI).String()
 }
 
 // CPUs returns all online CPUs.

@@ -9,7 +9,6 @@ import (
 	"strconv"
 
 	v1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	podresourcesv1 "k8s.io/kubelet/pkg/apis/podresources/v1"
 
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
@@ -110,8 +109,7 @@ func (b *builder) addKubeletTotals() {
 		}
 		for _, pool := range node.HugePages {
 			if pool.Count > 0 {
-				size := resource.NewQuantity(int64(pool.Size), resource.BinarySI)
-				capacity[v1.ResourceName(v1.ResourceHugePagesPrefix+size.String())] = float64(pool.Size * pool.Count)
+				capacity[v1.ResourceName(pool.Resource())] = float64(pool.Size * pool.Count)
 			}
 		}
 		allocatable := maps.Clone(capacity)

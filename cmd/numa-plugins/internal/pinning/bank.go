@@ -7,8 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
@@ -47,7 +45,7 @@ func newBanks(topology *machine.Topology, before []bank, config MemoryConfig) []
 		}
 		add(resourceMemory, 1, node.RegularMemory(), node)
 		for _, pool := range node.HugePages {
-			add("hugepages-"+resource.NewQuantity(int64(pool.Size), resource.BinarySI).String(), pool.Size, pool.Size*pool.Count, node)
+			add(pool.Resource(), pool.Size, pool.Size*pool.Count, node)
 		}
 	}
 	return banks
