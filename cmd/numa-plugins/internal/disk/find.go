@@ -6,9 +6,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/sysfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
@@ -40,15 +40,15 @@ func (h Host) find(d Disk) (device, error) {
 		return device{}, fmt.Errorf("%s is not a block device: %w", name, err)
 	}
 	// The kernel limits only whole disks.
-	if read(dir, "partition") != "" {
+	if sysfile.Text(dir, "partition") != "" {
 		dir = filepath.Dir(dir)
 	}
-	found := device{name: filepath.Base(dir), number: read(dir, "dev"), node: resourceplugin.AnyNode}
+	found := device{name: filepath.Base(dir), number: sysfile.Text(dir, "dev"), node: resourceplugin.AnyNode}
 	if found.number == "" {
 		return device{}, fmt.Errorf("%s has no device number", found.name)
 	}
 	if d.Align {
-		found.node = h.nodeOf(dir)
+		found.node = sysfile.NUMANode(dir, h.Nodes)
 	}
 	return found, nil
 }
@@ -69,7 +69,7 @@ func (h Host) kernelName(d Disk) (string, error) {
 	for _, entry := range entries {
 		dir := filepath.Join(h.Blocks, entry.Name())
 		// Each path to an NVMe namespace is a hidden disk with the same identity.
-		if slices.ContainsFunc(identityFiles, func(file string) bool { return read(dir, file) == d.Serial }) && read(dir, "hidden") != "1" {
+		if slices.ContainsFunc(identityFiles, func(file string) bool { return sysfile.Text(dir, file) == d.Serial }) && sysfile.Text(dir, "hidden") != "1" {
 			names = append(names, entry.Name())
 		}
 	}
@@ -80,20 +80,4 @@ func (h Host) kernelName(d Disk) (string, error) {
 		return names[0], nil
 	}
 	return "", fmt.Errorf("%s all have the serial number or WWID %+.100q; name one by its device", strings.Join(names, ", "), d.Serial)
-}
-
-// nodeOf returns the NUMA node of the nearest device above a disk that has one.
-func (h Host) nodeOf(dir string) int {
-	for ; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		if node, err := strconv.Atoi(read(dir, "numa_node")); err == nil && slices.Contains(h.Nodes, node) {
-			return node
-		}
-	}
-	return resourceplugin.AnyNode
-}
-
-// read returns "" for a file that is not there.
-func read(dir, file string) string {
-	text, _ := os.ReadFile(filepath.Join(dir, file))
-	return strings.TrimSpace(string(text))
 }

@@ -6,9 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/sysfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
@@ -96,8 +95,7 @@ func (s scanner) has(name, file string) bool {
 }
 
 func (s scanner) text(name, file string) string {
-	text, _ := os.ReadFile(filepath.Join(s.dir, name, file))
-	return strings.TrimSpace(string(text))
+	return sysfile.Text(filepath.Join(s.dir, name), file)
 }
 
 // down is false for the state "unknown", in which many drivers leave a working link.
@@ -112,7 +110,7 @@ func (s scanner) speed(nic Interface) int {
 	if s.isBond(nic.Name) {
 		return s.bondSpeed(nic.Name)
 	}
-	return readNumber(filepath.Join(s.dir, nic.Name, "speed"))
+	return sysfile.Number(filepath.Join(s.dir, nic.Name), "speed")
 }
 
 func (s scanner) node(nic Interface) int {
@@ -125,25 +123,9 @@ func (s scanner) node(nic Interface) int {
 	if s.isBond(nic.Name) {
 		return s.bondNode(nic.Name)
 	}
-	// A virtio or USB NIC has no node of its own: the PCI device above it has.
 	device, err := filepath.EvalSymlinks(filepath.Join(s.dir, nic.Name, "device"))
-	for ; err == nil && device != filepath.Dir(device); device = filepath.Dir(device) {
-		if node := readNumber(filepath.Join(device, "numa_node")); slices.Contains(s.nodes, node) {
-			return node
-		}
-	}
-	return resourceplugin.AnyNode
-}
-
-// readNumber returns -1 for a value that is unknown, as sysfs itself does.
-func readNumber(path string) int {
-	text, err := os.ReadFile(path)
 	if err != nil {
-		return -1
+		return resourceplugin.AnyNode
 	}
-	n, err := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 32)
-	if err != nil {
-		return -1
-	}
-	return int(n)
+	return sysfile.NUMANode(device, s.nodes)
 }
