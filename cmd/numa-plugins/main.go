@@ -127,10 +127,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 		return err
 	}
 	s, err := newService(o, c, hardware, logger)
-	if errors.Is(err, nic.ErrUnusable) && !o.check {
-		// Stopping would also keep every pod that needs no NIC waiting for cpu and memory.
-		logger.Error("Serving without a NIC", "err", err)
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	host := isolate(s.plugins, c.CPU.Isolation, o, topology, logger)
@@ -156,7 +153,6 @@ func loadConfig(path string) (c config, err error) {
 	return c, nil
 }
 
-// newService returns a valid service with nic.ErrUnusable too.
 func newService(o options, c config, hardware *machine.Follower, logger *slog.Logger) (*service, error) {
 	cpu, memory := &c.CPU.Config, &c.Memory
 	if !slices.Contains(o.plugins, "cpu") {
@@ -173,18 +169,14 @@ func newService(o options, c config, hardware *machine.Follower, logger *slog.Lo
 		options:  resourceplugin.Options{KubeletRootDir: o.rootDir, StateDir: o.stateDir, Logger: logger, HealthAddress: o.healthAddress, MetricsAddress: o.metricsAddress},
 		hardware: hardware, period: machinePeriod, pinner: pinner, plugins: pinner.Plugins(),
 	}
-	if slices.Contains(o.plugins, "pcie") {
-		if err := s.addPCIe(c.PCIe); err != nil {
-			return nil, err
-		}
+	if err := s.addPCIe(o, c.PCIe); err != nil {
+		return nil, err
 	}
 	if err := s.addDisks(o, c.Disk); err != nil {
 		return nil, err
 	}
-	if slices.Contains(o.plugins, "nic") {
-		var bandwidth resourceplugin.Plugin
-		bandwidth, err = nic.Plugin(hardware.Current(), c.NIC, "/sys/class/net")
-		s.plugins = append(s.plugins, bandwidth)
+	if err := s.addNICs(o, c.NIC); err != nil {
+		return nil, err
 	}
-	return s, err
+	return s, nil
 }

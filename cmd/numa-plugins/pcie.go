@@ -4,12 +4,17 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pcie"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
-func (s *service) addPCIe(config pcie.Config) (err error) {
+// addPCIe adds the pcie plugin, if it is asked for.
+func (s *service) addPCIe(o options, config pcie.Config) (err error) {
+	if !slices.Contains(o.plugins, "pcie") {
+		return nil
+	}
 	s.pcie, err = pcie.New(config, pcie.Options{
 		Host: os.DirFS("/"), Machine: s.hardware.Current, Logger: s.options.Logger,
 		Peers: func() []resourceplugin.Plugin { return s.plugins },
