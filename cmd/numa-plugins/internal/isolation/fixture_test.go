@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -110,7 +111,7 @@ type instance struct {
 func (f *fakeHost) newHost(config Config) *Host {
 	h := New(config, Options{Root: f.root, StateDir: f.stateDir(), Topology: topology, Logger: slog.New(slog.NewTextHandler(f, nil))})
 	h.patience = time.Minute
-	for _, k := range h.keepers {
+	for _, k := range slices.Concat(h.keepers, h.off) {
 		if s, ok := k.part.(systemSlices); ok {
 			s.connect = f.systemd.connect
 			k.part = s
@@ -137,9 +138,7 @@ func (i instance) exclusive(list string, limit ...Latency) instance {
 // recheck makes the periodic pass now.
 func (i instance) recheck() {
 	for _, k := range i.keepers {
-		if k.on {
-			<-k.request()
-		}
+		<-k.request()
 	}
 }
 

@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"time"
 
@@ -53,9 +52,10 @@ type failures map[string]error
 type Host struct {
 	config              Config
 	demandPath          string
-	keepers             []*keeper
 	logger              *slog.Logger
 	patience, lostGrace time.Duration
+	// keepers look after the parts that are turned on. Those that are off only clear leftovers.
+	keepers, off []*keeper
 
 	mu sync.Mutex
 	// loaded is set once the grants have been read.
@@ -68,7 +68,11 @@ func New(config Config, options Options) *Host {
 	dir := filepath.Join(options.StateDir, "isolation")
 	h := &Host{config: config, demandPath: filepath.Join(dir, "demand.json"), logger: options.Logger, patience: grantPatience, lostGrace: lostGrantGrace}
 	add := func(key string, on bool, p part) {
-		h.keepers = append(h.keepers, newKeeper(key, on, p, dir, options.Logger))
+		if k := newKeeper(key, p, dir, options.Logger); on {
+			h.keepers = append(h.keepers, k)
+		} else {
+			h.off = append(h.off, k)
+		}
 	}
 	add("irqs", bool(config.IRQs), newIRQs(options.Root, options.Topology))
 	add("systemSlices", bool(config.SystemSlices), newSystemSlices(options.Root, options.Topology))
@@ -77,19 +81,12 @@ func New(config Config, options Options) *Host {
 	return h
 }
 
-func (h *Host) isOn() bool {
-	return slices.ContainsFunc(h.keepers, func(k *keeper) bool { return k.on })
-}
-
 // Check says which of the settings cannot work on this machine.
 func (h *Host) Check(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, passTimeout)
 	defer cancel()
 	var errs []error
 	for _, k := range h.keepers {
-		if !k.on {
-			continue
-		}
 		if err := k.part.check(ctx); err != nil {
 			errs = append(errs, fmt.Errorf("cpu.isolation.%s: %w", k.key, err))
 		}
@@ -104,12 +101,11 @@ func (h *Host) Check(ctx context.Context) error {
 func (h *Host) Start(ctx context.Context) (stop func()) {
 	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var tasks sync.WaitGroup
+	for _, k := range h.off {
+		tasks.Go(func() { k.clearLeftovers(running) })
+	}
 	for _, k := range h.keepers {
 		tasks.Go(func() {
-			if !k.on {
-				k.clearLeftovers(running)
-				return
-			}
 			k.run(running, h.latestDemand)
 			if ctx.Err() != nil || k.record.isLost() {
 				k.leave(context.WithoutCancel(ctx))
@@ -146,9 +142,6 @@ func (h *Host) require(d demand) {
 	defer cancel()
 	var waits sync.WaitGroup
 	for _, k := range h.keepers {
-		if !k.on {
-			continue
-		}
 		if done := k.request(); d.exceeds(previous) {
 			waits.Go(func() { k.await(ctx, done) })
 		}

@@ -29,7 +29,6 @@ const (
 type keeper struct {
 	// key is the part's in the configuration file.
 	key    string
-	on     bool
 	part   part
 	logger *slog.Logger
 
@@ -47,10 +46,10 @@ type keeper struct {
 	overdue <-chan struct{}
 }
 
-func newKeeper(key string, on bool, p part, dir string, logger *slog.Logger) *keeper {
+func newKeeper(key string, p part, dir string, logger *slog.Logger) *keeper {
 	base := filepath.Join(dir, key)
 	return &keeper{
-		key: key, on: on, part: p, logger: logger.With("setting", "cpu.isolation."+key),
+		key: key, part: p, logger: logger.With("setting", "cpu.isolation."+key),
 		turnPath: base + ".turn", membersPath: base + ".members", record: &record{path: base + ".json"},
 		reported: sets.New[string](), wake: make(chan struct{}, 1), next: make(chan struct{}),
 	}

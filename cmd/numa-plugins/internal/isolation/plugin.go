@@ -36,7 +36,7 @@ func (h *Host) Wrap(cpu resourceplugin.Plugin) resourceplugin.Plugin {
 		}
 		return allocation, err
 	}
-	if h.isOn() {
+	if len(h.keepers) > 0 {
 		wrapped.Adjust = func(state *resourceplugin.State) {
 			cpu.Adjust(state)
 			h.require(demandOf(state.Grants(cpu.Resource)))
