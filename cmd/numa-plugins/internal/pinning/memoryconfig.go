@@ -3,7 +3,6 @@ package pinning
 import (
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -53,10 +52,8 @@ func (c MemoryConfig) check(topology *machine.Topology, banks []bank) error {
 	if c.CPULessNodes != "" && c.CPULessNodes != cpulessNever && !c.CPULessNodes.allowsRequests() {
 		return fmt.Errorf("memory.cpulessNodes: bad value %+.60q: want Never, OnRequest or Always", c.CPULessNodes)
 	}
-	for i, pattern := range c.GPUResources {
-		if _, err := path.Match(pattern, ""); err != nil {
-			return fmt.Errorf("memory.gpuResources[%d]: bad value %+.60q: want a name or a pattern such as nvidia.com/*", i, pattern)
-		}
+	if err := checkPatterns("memory.gpuResources", c.GPUResources, "nvidia.com/*"); err != nil {
+		return err
 	}
 	for i, reservation := range c.ReservedMemory {
 		key, node := fmt.Sprintf("memory.reservedMemory[%d]", i), int(reservation.NUMANode)

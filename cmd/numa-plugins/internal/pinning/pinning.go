@@ -56,10 +56,8 @@ func New(current func() *machine.Topology, cpu *cpupool.Config, memory *MemoryCo
 		if p.allowed, err = wishes.Allow(cpu.AllowedAnnotations); err != nil {
 			return nil, err
 		}
-		for i, pattern := range cpu.ReservedNamespaces {
-			if _, err := path.Match(pattern, ""); err != nil {
-				return nil, fmt.Errorf("cpu.reservedNamespaces[%d]: bad value %+.60q: want a name or a pattern such as kube-*", i, pattern)
-			}
+		if err := checkPatterns("cpu.reservedNamespaces", cpu.ReservedNamespaces, "kube-*"); err != nil {
+			return nil, err
 		}
 	}
 	if memory != nil {
@@ -132,6 +130,15 @@ func (p *Pinner) resources() []string {
 		resources = append(resources, b.resource)
 	}
 	return resources
+}
+
+func checkPatterns(key string, patterns []string, example string) error {
+	for i, pattern := range patterns {
+		if _, err := path.Match(pattern, ""); err != nil {
+			return fmt.Errorf("%s[%d]: bad value %+.60q: want a name or a pattern such as %s", key, i, pattern, example)
+		}
+	}
+	return nil
 }
 
 func matchesAny(patterns []string, name string) bool {
