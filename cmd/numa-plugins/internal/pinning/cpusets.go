@@ -22,7 +22,8 @@ func (p *Pinner) deriveCpusets(state *resourceplugin.State) {
 	pool := p.sharedPool.String()
 	for _, grant := range grants {
 		var cpus, private cpuset.CPUSet
-		switch m := grantedMode(grant); {
+		m := grantedMode(grant)
+		switch {
 		case m == onReserved:
 			cpus = p.pool.Reserved().Difference(taken)
 		case m == nodeBound:
@@ -30,10 +31,10 @@ func (p *Pinner) deriveCpusets(state *resourceplugin.State) {
 		case m.holdsCPUs():
 			cpus, private = partOf(grant, grant, online)
 			grant.Amounts = p.onlineAmounts(grant)
-		case m.followsMain() || m == beforeMain:
+		case m.borrowsCPUs():
 			cpus, private = partOf(mainOf(grant.Container, grants), grant, online)
 		}
-		switch m := grantedMode(grant); {
+		switch {
 		case m == mixed:
 			common := p.sharedOn(grant.Nodes())
 			grant.Envs = map[string]string{envExclusive: cpus.String(), envShared: common.String()}

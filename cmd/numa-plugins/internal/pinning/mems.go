@@ -26,7 +26,7 @@ func (p *Pinner) deriveMems(state *resourceplugin.State) {
 func (p *Pinner) boundNodes(container resourceplugin.Container, state *resourceplugin.State) []int {
 	cpu, _ := state.Grant(resourceCPU, container)
 	nodes := cpu.Nodes()
-	if m := grantedMode(cpu); m.followsMain() || m == beforeMain {
+	if m := grantedMode(cpu); m.borrowsCPUs() {
 		switch main := mainOf(container, state.Grants(resourceCPU)); {
 		case !grantedMode(main).holdsCPUs():
 		case m == beforeMain:

@@ -38,6 +38,9 @@ func (m mode) holdsCPUs() bool   { return m == exclusive || m == mixed || m == p
 func (m mode) followsMain() bool { return m == besideMain || m == poolMember }
 func (m mode) inPool() bool      { return m == poolOwner || m == poolMember }
 
+// borrowsCPUs reports whether the container runs on its main one's CPUs, if that has any.
+func (m mode) borrowsCPUs() bool { return m.followsMain() || m == beforeMain }
+
 // isPlaced reports whether NUMA nodes are chosen for the container.
 func (m mode) isPlaced() bool { return m != shared && m != onReserved && m != beforeMain }
 
