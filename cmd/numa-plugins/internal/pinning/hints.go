@@ -1,6 +1,7 @@
 package pinning
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -90,7 +91,7 @@ func (pl *placement) fitting(footprint []int) (sets [][]int) {
 	}
 	sets = append(sets, pl.narrowest(pl.room, pl.open, footprint, pl.nodes)...)
 	sets = slices.DeleteFunc(sets[:min(len(sets), maxHints)], func(set []int) bool { return !fits(set) })
-	slices.SortFunc(sets, func(a, b []int) int { return slices.Compare(append([]int{len(a)}, a...), append([]int{len(b)}, b...)) })
+	slices.SortFunc(sets, func(a, b []int) int { return cmp.Or(cmp.Compare(len(a), len(b)), slices.Compare(a, b)) })
 	return slices.CompactFunc(sets, slices.Equal)
 }
 
