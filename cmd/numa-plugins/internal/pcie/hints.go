@@ -19,7 +19,7 @@ func (c *Chooser) DeviceHints(ctx context.Context, request resourceplugin.Device
 		return nil, err
 	}
 	hints := q.hints(c.Machine().NodeIDs())
-	if safe, known := c.safeHints(ctx, request, state, hints); known && len(safe) > 0 {
+	if safe := c.safeHints(ctx, request, state, hints); len(safe) > 0 {
 		best := q.best(safe[:min(len(safe), q.affordableSets())])
 		for i, hint := range hints {
 			hints[i].Preferred = slices.ContainsFunc(best, func(nodes []int) bool { return slices.Equal(nodes, hint.Nodes) })
@@ -76,18 +76,18 @@ func (q question) best(sets [][]int) (best [][]int) {
 	return best
 }
 
-// safeHints returns the preferred sets that suit all else that the container requests, if that is known.
+// safeHints returns the preferred sets that suit all else that the container requests, or none if that is unknown.
 //
 // The topology manager takes the first of the preferred sets, so the only way to a better switch on a
 // later node is to prefer no other. But then a strict policy refuses a pod whose CPUs do not fit there.
-func (c *Chooser) safeHints(ctx context.Context, request resourceplugin.DeviceRequest, state *resourceplugin.State, hints []resourceplugin.Hint) (safe [][]int, known bool) {
+func (c *Chooser) safeHints(ctx context.Context, request resourceplugin.DeviceRequest, state *resourceplugin.State, hints []resourceplugin.Hint) (safe [][]int) {
 	for _, hint := range hints {
 		if hint.Preferred {
 			safe = append(safe, hint.Nodes)
 		}
 	}
 	if len(safe) < 2 {
-		return nil, false
+		return nil
 	}
 	others := c.otherRequests(request.Request)
 	for _, peer := range c.Peers() {
@@ -101,7 +101,7 @@ func (c *Chooser) safeHints(ctx context.Context, request resourceplugin.DeviceRe
 		theirs, err := peer.Hints(ctx, asked, state)
 		if err != nil {
 			// The kubelet will hear of it from that plugin.
-			return nil, false
+			return nil
 		}
 		safe = slices.DeleteFunc(safe, func(nodes []int) bool {
 			return theirs != nil && !slices.ContainsFunc(theirs, func(hint resourceplugin.Hint) bool { return hint.Preferred && slices.Equal(hint.Nodes, nodes) })
@@ -112,7 +112,10 @@ func (c *Chooser) safeHints(ctx context.Context, request resourceplugin.DeviceRe
 		delete(others, "cpu")
 		delete(others, "memory")
 	}
-	return safe, len(others) == 0
+	if len(others) > 0 {
+		return nil
+	}
+	return safe
 }
 
 // otherRequests returns what the container, or the whole pod, requests that may have a place.
