@@ -43,7 +43,7 @@ func (q question) hints(nodes []int) []resourceplugin.Hint {
 	}
 	all := func(_, count int) int { return count }
 	fits := func(set []int) bool {
-		return enough(set, func(d *device) bool { return isFree(d) || isReusable(d) }, all) &&
+		return enough(set, isOnOffer, all) &&
 			enough(set, isReusable, func(resource, count int) int { return min(count, reusable[resource]) })
 	}
 	return resourceplugin.NodeHints(nodes, fits, func(set []int) bool { return enough(set, func(*device) bool { return true }, all) })

@@ -35,11 +35,12 @@ func (q question) count(keep func(*device) bool) tally {
 
 func isFree(d *device) bool     { return d.status == resourceplugin.DeviceFree }
 func isReusable(d *device) bool { return d.status == resourceplugin.DeviceReusable }
+func isOnOffer(d *device) bool  { return isFree(d) || isReusable(d) }
 func isPods(d *device) bool     { return isReusable(d) || d.status == resourceplugin.DeviceInPod }
 
 // shortage complains if no choice is possible.
 func (q question) shortage() error {
-	for i, available := range q.count(func(d *device) bool { return isFree(d) || isReusable(d) }) {
+	for i, available := range q.count(isOnOffer) {
 		if want := q.Counts[q.resources[i]]; want > available {
 			return fmt.Errorf("%d of %s are requested, and %d are available", want, q.resources[i], available)
 		}

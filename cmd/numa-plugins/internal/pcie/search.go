@@ -3,8 +3,6 @@ package pcie
 import (
 	"maps"
 	"slices"
-
-	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
 // maxTallies bounds a search, whose work grows with the product of each count plus one.
@@ -170,7 +168,7 @@ func (p pass) addGroupCost(g *group, options []*option) {
 		if p.fixed[d] {
 			fixed[d.resource]++
 		}
-		if d.status != resourceplugin.DeviceFree {
+		if !isFree(d) {
 			continue
 		}
 		if free[d.resource]++; p.fixed[d] {
