@@ -135,7 +135,7 @@ func (s *State) Devices(resource string, container Container) map[string][]strin
 	return chosenIn(grant)
 }
 
-// completeChoosers fills in what a plugin that only chooses devices may leave out.
+// completeChoosers returns a copy of the list, with what a plugin that only chooses devices may leave out.
 func completeChoosers(plugins []Plugin) []Plugin {
 	plugins = slices.Clone(plugins)
 	for i, plugin := range plugins {

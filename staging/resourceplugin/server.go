@@ -8,7 +8,6 @@ import (
 	"log/slog"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -92,7 +91,7 @@ func Start(ctx context.Context, options Options, plugins ...Plugin) (*Server, er
 	root := cmp.Or(options.KubeletRootDir, DefaultKubeletRootDir)
 	stateDir := cmp.Or(options.StateDir, filepath.Join(root, "plugins", strings.ReplaceAll(plugins[0].Resource, "/", "_")))
 	logger := cmp.Or(options.Logger, slog.Default())
-	ledger, err := newLedger(filepath.Clean(stateDir), slices.Clone(plugins), logger)
+	ledger, err := newLedger(filepath.Clean(stateDir), plugins, logger)
 	if err != nil {
 		return nil, err
 	}
