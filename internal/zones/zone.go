@@ -38,7 +38,7 @@ type Allocation struct {
 	Pod PodName `json:"pod"`
 	// UID is empty if the pod left while the snapshot was being read.
 	UID string `json:"uid,omitempty"`
-	// NUMABound is set if the pod has Katalyst's numa_binding enhancement.
+	// NUMABound is set if the pod has the numa-bind annotation or Katalyst's numa_binding enhancement.
 	NUMABound bool            `json:"numaBound,omitempty"`
 	Requests  v1.ResourceList `json:"requests"`
 }

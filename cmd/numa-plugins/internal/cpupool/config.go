@@ -10,7 +10,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
 )
 
-// Config is the cpu section of the configuration file.
+// Config is the cpu section of the configuration file, less cpu.isolation.
 type Config struct {
 	// ReservedCPUs are never exclusive. The default is the lowest CPU that is not isolated.
 	ReservedCPUs List `json:"reservedCPUs"`

@@ -90,7 +90,7 @@ func (p *Pinner) Plugins() []resourceplugin.Plugin {
 	return plugins
 }
 
-// Plugins returns the plugins for a machine that never changes.
+// Plugins returns the plugins for a machine that never changes, as in tests.
 func Plugins(topology *machine.Topology, cpu *cpupool.Config, memory *MemoryConfig) ([]resourceplugin.Plugin, error) {
 	p, err := New(func() *machine.Topology { return topology }, cpu, memory)
 	if err != nil {

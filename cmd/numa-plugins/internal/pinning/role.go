@@ -8,7 +8,7 @@ import (
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
-// mode is how a container runs. It is stored as a note of its CPU grant.
+// mode is how a container runs. Its CPU grant tells it; see grantedMode.
 type mode string
 
 const (
