@@ -18,6 +18,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/enforcer"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/fence"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
 
@@ -85,19 +86,36 @@ func TestNeighboursLeaveBeforeTheOwnerStarts(t *testing.T) {
 	})
 }
 
+// withBystander runs a test beside a pod named shared, with and without a grant.
+func withBystander(t *testing.T, test func(*testing.T, *node)) {
+	t.Helper()
+	for name, granted := range map[string]bool{"with a grant": true, "with no grant": false} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				n := newNode(t, t.TempDir())
+				defer n.close()
+				n.withKernel()
+				n.startKubelet()
+				n.startPlugin(cpu, func(o *state.Options) { o.AllContainers = granted })
+				n.run(newPod("shared"))
+				test(t, n)
+			})
+		})
+	}
+}
+
 func TestTheRuntimeHearsOfMovedNeighboursOnceTheOwnerHasStarted(t *testing.T) {
 	for name, c := range map[string]struct{ startTakes, toldAfter time.Duration }{
 		"quick start": {enforcer.HeadStart / 2, enforcer.HeadStart / 2},
 		"slow start":  {time.Minute, enforcer.HeadStart},
 	} {
 		t.Run(name, func(t *testing.T) {
-			withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
-				n.run(newPod("shared"))
+			withBystander(t, func(t *testing.T, n *node) {
 				n.onCreate = func(*v1.Pod) { time.Sleep(c.startTakes) }
 				require.Nil(t, n.add(newPod("owner", "cpu=2")))
 				n.wait(c.toldAfter - time.Millisecond)
 				assert.Equal(t, 6, cpusOf(n.kernelCPUs("shared")).Size())
-				assert.Equal(t, "0-7", n.cpus("shared"))
+				assert.NotEqual(t, n.kernelCPUs("shared"), n.cpus("shared"))
 				n.wait(time.Millisecond)
 				assert.Equal(t, n.kernelCPUs("shared"), n.cpus("shared"))
 			})

@@ -89,19 +89,18 @@ type container struct {
 	skipAudits int
 	// podQuotaDue means that the pod's quota has yet to be restored after the container's.
 	podQuotaDue bool
-	// putOffUntil is when an update that waits for a new pod's start goes regardless.
-	putOffUntil time.Time
 }
 
 // Enforcer sends the runtime what changed, and retries what failed.
 type Enforcer struct {
-	runtime Runtime
-	mounts  cgroup.Mounts
-	unified bool
-	units   *systemd.Units
-	fence   *fence.Fence
-	hooks   Hooks
-	queue   workqueue.TypedRateLimitingInterface[Key]
+	runtime    Runtime
+	mounts     cgroup.Mounts
+	unified    bool
+	units      *systemd.Units
+	fence      *fence.Fence
+	hooks      Hooks
+	queue      workqueue.TypedRateLimitingInterface[Key]
+	headStarts *headStarts
 
 	mu         sync.Mutex
 	containers map[types.UID]map[string]*container
@@ -109,9 +108,6 @@ type Enforcer struct {
 	ids map[string]*container
 	// births holds the containers that are being created.
 	births map[Key]birth
-	// expected holds the end of each new pod's head start, and behind the containers that wait for those.
-	expected map[types.UID]time.Time
-	behind   sets.Set[Key]
 	// corrected holds the unit properties that have been reported.
 	corrected sets.Set[string]
 }
@@ -129,9 +125,8 @@ func New(runtime Runtime, mounts cgroup.Mounts, hooks Hooks) *Enforcer {
 		containers: map[types.UID]map[string]*container{},
 		ids:        map[string]*container{},
 		births:     map[Key]birth{},
-		expected:   map[types.UID]time.Time{},
-		behind:     sets.New[Key](),
 	}
+	e.headStarts = newHeadStarts(e.queue)
 	e.fence = fence.New(fence.Hooks{Rule: hooks.CPURule, Find: e.cgroupOf, Tell: e.tell, Crowded: hooks.Crowded})
 	return e
 }
@@ -273,7 +268,7 @@ func (e *Enforcer) Forget(pod types.UID) {
 		e.drop(c)
 	}
 	delete(e.containers, pod)
-	e.endHeadStart(pod)
+	e.headStarts.end(pod)
 	maps.DeleteFunc(e.births, func(key Key, _ birth) bool { return key.Pod == pod })
 }
 

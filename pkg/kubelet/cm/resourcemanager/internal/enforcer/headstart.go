@@ -1,51 +1,72 @@
 package enforcer
 
 import (
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/util/workqueue"
 )
 
 // HeadStart is the longest that the runtime is left to a new pod, before it hears that others have moved.
 // Updating all of them at once would take the runtime, and on a small node the CPUs, from that pod's start.
 const HeadStart = time.Second
 
-// Expect begins a new pod's head start, which ends when its first container has started.
-func (e *Enforcer) Expect(pod types.UID) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.expected[pod] = time.Now().Add(HeadStart)
+// headStarts puts off the updates that the kernel does not need while new pods start.
+type headStarts struct {
+	queue workqueue.TypedDelayingInterface[Key]
+
+	mu sync.Mutex
+	// ends holds when each pod's is over at the latest.
+	ends map[types.UID]time.Time
+	// due holds when each update that is put off goes regardless.
+	due map[Key]time.Time
 }
 
-// endHeadStart needs the lock.
-func (e *Enforcer) endHeadStart(pod types.UID) {
-	if _, known := e.expected[pod]; known {
-		delete(e.expected, pod)
-		for key := range e.behind {
-			e.queue.Add(key)
-		}
-		clear(e.behind)
+func newHeadStarts(queue workqueue.TypedDelayingInterface[Key]) *headStarts {
+	return &headStarts{queue: queue, ends: map[types.UID]time.Time{}, due: map[Key]time.Time{}}
+}
+
+func (h *headStarts) begin(pod types.UID) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.ends[pod] = time.Now().Add(HeadStart)
+}
+
+func (h *headStarts) end(pod types.UID) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.ends, pod)
+	for key := range h.due {
+		h.queue.Add(key)
 	}
 }
 
-// putOff reports whether an update that the kernel does not need has been queued for later.
-func (e *Enforcer) putOff(c *container) bool {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	var until time.Time
-	for _, end := range e.expected {
-		if end.After(until) {
-			until = end
+// putOff reports whether a container's update has been queued for later.
+func (h *headStarts) putOff(key Key) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var due time.Time
+	for _, end := range h.ends {
+		if end.After(due) {
+			due = end
 		}
 	}
 	// Pods that come later do not add to the wait.
-	if c.putOffUntil.IsZero() || until.Before(c.putOffUntil) {
-		c.putOffUntil = until
+	if first, waits := h.due[key]; waits && first.Before(due) {
+		due = first
 	}
-	wait := time.Until(c.putOffUntil)
+	wait := time.Until(due)
 	if wait > 0 {
-		e.behind.Insert(c.key)
-		e.queue.AddAfter(c.key, wait)
+		h.due[key] = due
+		h.queue.AddAfter(key, wait)
 	}
 	return wait > 0
+}
+
+// settled says that a container has no update that is put off.
+func (h *headStarts) settled(key Key) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	delete(h.due, key)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cgroup"
@@ -14,6 +15,9 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
+
+// Expect begins a new pod's HeadStart, which ends when its first container has started.
+func (e *Enforcer) Expect(pod types.UID) { e.headStarts.begin(pod) }
 
 // AwaitCPUs waits for other containers to leave the exclusive CPUs of one that is to be created. It returns those that have not.
 func (e *Enforcer) AwaitCPUs(ctx context.Context, key Key, rule exclusive.Rule) fence.Crowd {
@@ -69,11 +73,9 @@ func (e *Enforcer) Started(id string) {
 		// The first update finds what this leaves undone, and reports why.
 		_ = e.writeFiles(c, c.bornFiles)
 		c.updating.Unlock()
+		e.headStarts.end(c.key.Pod)
 	}
-	e.mark(id, func(c *container) {
-		c.started = true
-		e.endHeadStart(c.key.Pod)
-	})
+	e.mark(id, func(c *container) { c.started = true })
 }
 
 // Inherited returns the cpusets of a container that predates the kubelet, in the pod cgroup podDir.

@@ -32,6 +32,7 @@ const (
 var (
 	errGone       = errors.New("the container has exited")
 	errNotStarted = errors.New("the container has not started")
+	errPutOff     = errors.New("the update waits for a new pod to start")
 	// errPodQuota is expected on cgroup v1, until the kubelet has resized the pod's other containers.
 	errPodQuota = errors.New("the pod's CFS quota cannot be restored yet")
 )
@@ -42,6 +43,7 @@ func (e *Enforcer) handle(ctx context.Context, key Key) {
 	started := c != nil && c.started
 	e.mu.Unlock()
 	if !started {
+		e.headStarts.settled(key)
 		e.queue.Forget(key)
 		return
 	}
@@ -56,7 +58,12 @@ func (e *Enforcer) handle(ctx context.Context, key Key) {
 	c.audit, c.reread = false, false
 	e.mu.Unlock()
 
-	switch err := e.sync(ctx, c, audit); {
+	err := e.sync(ctx, c, audit)
+	if errors.Is(err, errPutOff) {
+		return
+	}
+	e.headStarts.settled(key)
+	switch {
 	case err == nil:
 		c.failing = false
 		retried := e.queue.NumRequeues(key) > 0
@@ -121,10 +128,13 @@ func (e *Enforcer) sync(ctx context.Context, c *container, audit bool) error {
 	}
 
 	if changes := wanted.NotIn(c.actual); len(changes) > 0 {
-		if !written && fenced.InPlace && onlyCPUs(changes) && e.putOff(c) {
-			return nil
+		if fenced.InPlace && onlyCPUs(changes) && e.headStarts.putOff(c.key) {
+			if written {
+				// What follows a write is still to do.
+				c.actual = nil
+			}
+			return errPutOff
 		}
-		c.putOffUntil = time.Time{}
 		if err := e.update(ctx, c, wanted); err != nil {
 			if fenced.Untold {
 				// Until the runtime takes them, a reload of systemd must not bring back the old CPUs. The retry repeats this.
