@@ -123,6 +123,18 @@ func TestTheRuntimeHearsOfMovedNeighboursOnceTheOwnerHasStarted(t *testing.T) {
 	}
 }
 
+func TestARestartedKubeletTellsTheRuntimeWhatTheLastHadPutOff(t *testing.T) {
+	withBystander(t, func(t *testing.T, n *node) {
+		n.onCreate = func(*v1.Pod) { time.Sleep(enforcer.HeadStart / 2) }
+		require.Nil(t, n.add(newPod("owner", "cpu=2")))
+		require.NotEqual(t, n.kernelCPUs("shared"), n.cpus("shared"))
+		n.restartKubelet()
+		n.wait(time.Minute)
+		assertAlone(t, n, "owner", n.cpus("owner"))
+		assert.Equal(t, n.kernelCPUs("shared"), n.cpus("shared"))
+	})
+}
+
 func TestARunOfOwnersDoesNotKeepTheRuntimeFromBeingTold(t *testing.T) {
 	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
 		n.run(newPod("shared"))
