@@ -95,10 +95,10 @@ func (f *Fence) add(c *Container) *Container {
 
 // Remove forgets a container that has ended.
 func (f *Fence) Remove(c *Container) {
-	f.Changed(c)
 	f.mu.Lock()
-	defer f.mu.Unlock()
 	f.containers.Delete(c)
+	f.mu.Unlock()
+	f.Changed(c)
 }
 
 // Changed says that a container's rule may have changed.
