@@ -127,7 +127,9 @@ func (m *Manager) redialDirectPlugins() {
 		if pl.DirectSocket == "" {
 			continue
 		}
-		options := &pluginapi.ResourcePluginOptions{PreStartRequired: pl.Options.PreStart, WithTopologyAlignment: pl.Options.Hints, NeedReconcile: pl.Options.Reconcile}
+		options := &pluginapi.ResourcePluginOptions{
+			PreStartRequired: pl.Options.PreStart, WithTopologyAlignment: pl.Options.Hints, NeedReconcile: pl.Options.Reconcile, AssociatedDevices: pl.AssociatedDevices,
+		}
 		registration := endpoint.Registration{Resource: pl.Name, Socket: pl.DirectSocket, Direct: true, Options: options}
 		m.mon.Go(func() {
 			if err := m.endpoints.Add(m.mon.Context(), registration); err != nil {
