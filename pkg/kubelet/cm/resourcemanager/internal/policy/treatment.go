@@ -44,7 +44,7 @@ func Treat(pod *v1.Pod, needs []request.Need, resource string, policy FailurePol
 	level := pod.Annotations[pluginapi.AnnotationQoSLevel]
 	requested := slices.DeleteFunc(request.Of(needs, resource), func(need request.Need) bool { return !need.Requested && len(need.Devices) == 0 })
 	// The kubelet can run a container without a plugin for cpu or memory, and repair it later.
-	repairable := isCPUOrMemory(resource) || !slices.ContainsFunc(requested, func(need request.Need) bool { return !isCPUOrMemory(need.Name) })
+	repairable := hasCpuset(resource) || !slices.ContainsFunc(requested, func(need request.Need) bool { return !hasCpuset(need.Name) })
 	switch {
 	// A plugin or a control plane that runs as a pod must not wait for itself.
 	case NeverFails(pod), request.IsDaemonSetPod(pod) && len(requested) == 0:
@@ -94,4 +94,4 @@ func IsStatic(pod *v1.Pod) bool {
 	return source != "" && source != "api"
 }
 
-func isCPUOrMemory(resource string) bool { return cpusetOf(resource) != "" }
+func hasCpuset(resource string) bool { return cpusetOf(resource) != "" }
