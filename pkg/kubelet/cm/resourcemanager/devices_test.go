@@ -2,6 +2,7 @@ package resourcemanager
 
 import (
 	"errors"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -300,5 +301,20 @@ func TestDevicesStayWithTheFirstPlugin(t *testing.T) {
 		assert.Empty(t, methodsFor(second, "a"))
 		assert.Len(t, n.eventsOf("node", notify.NameConflict), 1)
 		assert.Len(t, n.eventsOf("node", notify.Unsupported), 1)
+	})
+}
+
+func TestAPluginThatCalledRegisterStillChoosesDevicesAfterAKubeletRestart(t *testing.T) {
+	scenario(t, nil, func(t *testing.T, n *node) {
+		plugin, i := n.startGPUPlugin()
+		i.direct = true
+		n.m.DeregisterPlugin(gpuMemory, i.socket)
+		require.NoError(t, n.m.Register(t.Context(), &pluginapi.RegisterRequest{
+			ResourceName: gpuMemory, Version: pluginapi.Version, Endpoint: filepath.Base(i.socket),
+			Options: &pluginapi.ResourcePluginOptions{AssociatedDevices: []string{gpu}},
+		}))
+		n.restartKubelet()
+		n.run(newPod("a", gpu+"=1"))
+		assert.Contains(t, methodsFor(plugin, "a"), endpoint.MethodAllocateDevice)
 	})
 }

@@ -88,6 +88,8 @@ type instance struct {
 	socket   string
 	listener *pipeListener
 	server   *grpc.Server
+	// direct hides it from the plugin watcher.
+	direct bool
 }
 
 // scenario runs a test on a node whose kubelet has been started, after configure has had its say.
@@ -258,7 +260,7 @@ func seeingAll(o *state.Options) { o.AllContainers = true }
 
 // announce is the plugin watcher, which retries while the socket exists.
 func (n *node) announce(ctx context.Context, m *Manager, i *instance) {
-	for slices.Contains(n.liveInstances(), i) && m.ValidatePlugin(i.plugin.name, i.socket, []string{pluginapi.Version}) == nil &&
+	for !i.direct && slices.Contains(n.liveInstances(), i) && m.ValidatePlugin(i.plugin.name, i.socket, []string{pluginapi.Version}) == nil &&
 		m.RegisterPlugin(i.plugin.name, i.socket) != nil && monitor.Sleep(ctx, time.Second, nil) {
 	}
 }
