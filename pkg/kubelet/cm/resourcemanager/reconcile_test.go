@@ -239,3 +239,19 @@ func TestOnePluginsFailureDoesNotHideAnothersData(t *testing.T) {
 		assert.Same(t, before.Allocatable, n.m.View().Allocatable)
 	})
 }
+
+func TestANewPodDoesNotWaitForThePlacementsOfThePoolThatItShrinks(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		const shared, callTakes = 10, 10 * time.Millisecond
+		for i := range shared {
+			n.run(newPod(fmt.Sprint("shared", i)))
+		}
+		before := len(cpus.callsTo(endpoint.MethodPlacements))
+		cpus.on(endpoint.MethodPlacements, delay(callTakes))
+		start := time.Now()
+		require.Nil(t, n.add(newPod("owner", "cpu=2")))
+		assert.Equal(t, callTakes, time.Since(start))
+		n.wait(shared * callTakes)
+		assert.Len(t, cpus.callsTo(endpoint.MethodPlacements), before+1+shared)
+	})
+}

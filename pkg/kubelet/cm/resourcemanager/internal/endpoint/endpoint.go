@@ -173,8 +173,10 @@ func (e *Endpoint) call(ctx context.Context, method string, timeout time.Duratio
 	done := e.useBudgets(method)
 	err := rpc(ctx)
 	done()
-	// The plugin may have seen a CPU come before the kubelet did.
-	e.checker.Machine.Refresh()
+	// The plugin may have seen a CPU come before the kubelet did. Placements are asked for by the hundred, of grants that have been checked.
+	if method != MethodPlacements {
+		e.checker.Machine.Refresh()
+	}
 	if overdue.Stop() {
 		e.setSlow(method, false)
 	}

@@ -140,7 +140,7 @@ func (s *Session) Poll() {
 		}
 		s.store.Synced(pl)
 	})
-	s.pollPlacements()
+	placementsErr := s.pollPlacements(func(g *record.Grant) bool { return !pl.HasReported(g) })
 	supplies, err := s.endpoint.Supplies(s.ctx)
 	s.ifServing(func() {
 		if endpoint.IsUnimplemented(err) || s.succeeded(endpoint.MethodSupplies, err) {
@@ -148,21 +148,25 @@ func (s *Session) Poll() {
 		}
 		pl.PolledAt = r.Began
 	})
+	// A new grant's pod waits for the above, but not for a call about each container whose pool it has changed.
+	if placementsErr == nil || endpoint.KindOf(placementsErr) != endpoint.Outage {
+		placementsErr = s.pollPlacements(record.AnyGrant)
+	}
+	s.ifServing(func() { s.succeeded(endpoint.MethodPlacements, placementsErr) })
 }
 
-// pollPlacements asks about the grants that have changed, so that reads never have to.
-func (s *Session) pollPlacements() {
+// pollPlacements asks about those of the changed grants that include accepts, so that reads never have to.
+func (s *Session) pollPlacements(include func(*record.Grant) bool) (failed error) {
 	stale := map[endpoint.Key]*record.Grant{}
 	s.ifServing(func() {
 		for p := range s.store.Pods() {
 			for slot, g := range p.Grants() {
-				if slot.Resource == s.plugin.Name && g.PlacementsStale && !g.InDoubt() {
+				if slot.Resource == s.plugin.Name && g.PlacementsStale && !g.InDoubt() && include(g) {
 					stale[endpoint.Key{Pod: p.UID, Container: slot.Container}] = g
 				}
 			}
 		}
 	})
-	var failed error
 	for key, g := range stale {
 		placements, err := s.endpoint.Placements(s.ctx, key.Pod, key.Container)
 		if err != nil && !endpoint.IsUnimplemented(err) {
@@ -177,7 +181,7 @@ func (s *Session) pollPlacements() {
 			}
 		})
 	}
-	s.ifServing(func() { s.succeeded(endpoint.MethodPlacements, failed) })
+	return failed
 }
 
 // succeeded takes the result of a call, and reports the first of a run of failures. The lock must be held.
