@@ -4,7 +4,9 @@ package e2enode
 
 import (
 	"context"
+	"os"
 	"path"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -62,11 +64,11 @@ func (w cpusetWatch) await(ctx context.Context, holds func(cpuset.CPUSet) bool) 
 	return since
 }
 
-// awaitCalm waits until no runtime is still updating shared containers.
+// awaitCalm waits until no runtime is still updating shared containers, each of which it logs.
 func awaitCalm(nodes []*benchNode) {
-	for last, written := -1, 0; ; last, written = written, 0 {
+	for last, written := int64(-1), int64(0); ; last, written = written, 0 {
 		for _, n := range nodes {
-			written += len(n.neighbours.Log())
+			written += framework.Must(os.Stat(filepath.Join(n.LogDir, "containerd.log"))).Size()
 		}
 		if written == last {
 			return

@@ -93,7 +93,7 @@ func (n *benchNode) readCPUTimes(ctx context.Context) cpuTimes {
 // readings, since it rises and falls with each collection of garbage.
 func measureQuiet(ctx context.Context, nodes []*benchNode) {
 	const readings = 20
-	before, mebibytes := map[*benchNode]cpuTimes{}, map[*benchNode]float64{}
+	before, resident, private := map[*benchNode]cpuTimes{}, map[*benchNode]float64{}, map[*benchNode]float64{}
 	for _, n := range nodes {
 		before[n] = n.readCPUTimes(ctx)
 	}
@@ -101,8 +101,8 @@ func measureQuiet(ctx context.Context, nodes []*benchNode) {
 		time.Sleep(time.Until(before[nodes[0]].at.Add((reading + 1) * *benchQuiet / readings)))
 		for _, n := range nodes {
 			status := framework.Must(n.ReadFile(ctx, fmt.Sprintf("/proc/%d/status", n.KubeletProcess().PID)))
-			_, resident, _ := strings.Cut(string(status), "VmRSS:")
-			mebibytes[n] += framework.Must(strconv.ParseFloat(strings.Fields(resident)[0], 64)) / 1024 / readings
+			resident[n] += mebibytesIn(status, "VmRSS") / readings
+			private[n] += mebibytesIn(status, "RssAnon") / readings
 		}
 	}
 	for _, n := range nodes {
@@ -111,8 +111,14 @@ func measureQuiet(ctx context.Context, nodes []*benchNode) {
 		n.record(rowQuiet, rate(to.kubelet-from.kubelet+to.plugins-from.plugins))
 		n.record(rowKubeletCPU, rate(to.kubelet-from.kubelet))
 		n.record(rowRuntimeCPU, rate(to.runtime-from.runtime))
-		n.record(rowMemory, mebibytes[n])
+		n.record(rowMemory, resident[n])
+		n.record(rowPrivateMemory, private[n])
 	}
+}
+
+func mebibytesIn(processStatus []byte, field string) float64 {
+	_, rest, _ := strings.Cut(string(processStatus), field+":")
+	return framework.Must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
 }
 
 // timeLists times List as a stock client on the node would see it. It dials the

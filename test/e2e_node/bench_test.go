@@ -25,7 +25,7 @@ var (
 	benchPods   = flag.Int("bench-pods", 110, "shared pods on each of the benchmark's nodes")
 	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark starts its nodes afresh")
 	benchQuiet  = flag.Duration("bench-quiet", time.Minute, "how long the benchmark watches the quiet nodes, twice in each round")
-	benchStarts = flag.Int("bench-starts", 10, "pinned pods whose start is timed on each node")
+	benchStarts = flag.Int("bench-starts", 15, "pinned pods whose start is timed on each node")
 	benchPinned = flag.Int("bench-pinned", 1, "pinned pods whose hand-over is timed on each node")
 	benchPushes = flag.Int("bench-pushes", 200, "changes that the benchmark pushes in each round")
 	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its samples, in the format of Go's benchmarks")
@@ -117,6 +117,10 @@ func runBenchRound(ctx context.Context, round int, results benchResults) {
 		phase := (float64(i**benchRounds+round) + 0.5) / float64(*benchPinned**benchRounds)
 		inTurn(func(n *benchNode, ctx context.Context) { n.timeHandOver(ctx, phase) })
 	}
+	for _, n := range nodes {
+		// It would wake for each neighbour that moves, which only with plugins is during a start.
+		Expect(n.neighbours.Kill(ctx)).To(Succeed())
+	}
 	for range *benchStarts {
 		inTurn((*benchNode).timeStart)
 	}
@@ -157,7 +161,7 @@ func startBenchNode(ctx context.Context, column benchColumn, results benchResult
 		n.plugins = n.StartNUMAPlugins(ctx, reserveCPU0)
 	case withPolled:
 		// While they ramp up, shared pods have every CPU, as in the other columns.
-		n.plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h"))
+		n.plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h", "--record=false"))
 		n.WaitForPlugins(ctx, "cpu", "memory")
 	}
 	return n

@@ -46,21 +46,26 @@ type plugin struct {
 	name      string
 	policy    policy
 	statePath string
-	calls     *json.Encoder
+	// calls is nil if no record is kept.
+	calls *json.Encoder
 
 	mu   sync.Mutex
 	held grants
 }
 
-func newPlugin(name string, policy policy, stateDir string) (*plugin, error) {
+func newPlugin(name string, policy policy, stateDir string, record bool) (*plugin, error) {
 	if err := os.MkdirAll(stateDir, 0o700); err != nil {
 		return nil, err
 	}
-	calls, err := os.OpenFile(filepath.Join(stateDir, name+".calls"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
-	if err != nil {
-		return nil, err
+	p := &plugin{name: name, policy: policy, statePath: filepath.Join(stateDir, name+".state")}
+	if record {
+		calls, err := os.OpenFile(filepath.Join(stateDir, name+".calls"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+		if err != nil {
+			return nil, err
+		}
+		p.calls = json.NewEncoder(calls)
 	}
-	p := &plugin{name: name, policy: policy, statePath: filepath.Join(stateDir, name+".state"), calls: json.NewEncoder(calls)}
+	var err error
 	p.held, err = loadGrants(p.statePath)
 	return p, err
 }
@@ -77,6 +82,9 @@ func call[Reply any](p *plugin, method string, request any, handle func() (*Repl
 	reply, err := handle()
 	if saveErr := p.held.save(p.statePath); saveErr != nil {
 		return nil, saveErr
+	}
+	if p.calls == nil {
+		return reply, err
 	}
 	record := map[string]any{"method": method, "request": request, "reply": reply}
 	if err != nil {

@@ -28,6 +28,7 @@ func runPlugins(args []string) error {
 	flags := flag.NewFlagSet("plugins", flag.ExitOnError)
 	names := flags.String("plugins", "cpu,memory", "plugins to serve: cpu, memory, network")
 	stateDir := flags.String("state-dir", "/var/lib/katalyst", "folder for the plugins' state and their record of calls")
+	record := flags.Bool("record", true, "keep that record")
 	rampUp := flags.Duration("ramp-up", 30*time.Second, "how long a new shared container may use every pooled CPU")
 	nicSocket := flags.Int("nic-socket", 0, "the socket that the NIC belongs to")
 	register := flags.Bool("register", false, "call Registration.Register instead of using the skeleton and the plugin watcher")
@@ -56,7 +57,7 @@ func runPlugins(args []string) error {
 		if policies[name] == nil {
 			return fmt.Errorf("no plugin is named %q", name)
 		}
-		p, err := newPlugin(name, policies[name], *stateDir)
+		p, err := newPlugin(name, policies[name], *stateDir, *record)
 		if err != nil {
 			return err
 		}
