@@ -128,7 +128,10 @@ func TestARestartedKubeletTellsTheRuntimeWhatTheLastHadPutOff(t *testing.T) {
 		n.onCreate = func(*v1.Pod) { time.Sleep(enforcer.HeadStart / 2) }
 		require.Nil(t, n.add(newPod("owner", "cpu=2")))
 		require.NotEqual(t, n.kernelCPUs("shared"), n.cpus("shared"))
+		// With the pods known before their containers, it first sees the kernel's CPUs, and those are right.
+		n.runtime.with(func() { n.runtime.failingLists = true })
 		n.restartKubelet()
+		n.runtime.with(func() { n.runtime.failingLists = false })
 		n.wait(time.Minute)
 		assertAlone(t, n, "owner", n.cpus("owner"))
 		assert.Equal(t, n.kernelCPUs("shared"), n.cpus("shared"))

@@ -156,9 +156,9 @@ func (c *Container) gains() cpumask.Set {
 func (f *Fence) move(c *Container, target cpumask.Set) {
 	there, changed := target.Equals(c.now) || c.kernel != nil && target.Intersection(c.rule.Machine).Equals(c.now), !target.Equals(c.target)
 	before := c.cpus
-	// An earlier kubelet may have ended between narrowing it and telling the runtime.
-	narrowedBefore := c.stored == nil && c.roams && !c.rule.Barred.IsEmpty()
-	if c.target = target; c.rule.Granted || !there || c.cpus != "" || narrowedBefore {
+	// It may be there already because an earlier kubelet moved it, and ended before it told the runtime.
+	narrowed := c.roams && !c.rule.Barred.IsEmpty()
+	if c.target = target; c.rule.Granted || !there || c.cpus != "" || narrowed {
 		c.cpus = target.String()
 	}
 	// What something else has changed is left to the audit, which backs off, unless it trespasses.
