@@ -1,5 +1,5 @@
 # Katalyst's way to ask for CPUs of one's own. The pod need not be Guaranteed.
-# numa_binding makes its cpu and memory count in the CustomNodeResource.
+# numa_binding marks it as bound to its NUMA nodes in the CustomNodeResource.
 apiVersion: v1
 kind: Pod
 metadata:
