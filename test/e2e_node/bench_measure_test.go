@@ -93,7 +93,7 @@ func (n *benchNode) readCPUTimes(ctx context.Context) cpuTimes {
 // readings, since it rises and falls with each collection of garbage.
 func measureQuiet(ctx context.Context, nodes []*benchNode) {
 	const readings = 20
-	before, resident, private := map[*benchNode]cpuTimes{}, map[*benchNode]float64{}, map[*benchNode]float64{}
+	before, mebibytes := map[*benchNode]cpuTimes{}, map[*benchNode]float64{}
 	for _, n := range nodes {
 		before[n] = n.readCPUTimes(ctx)
 	}
@@ -101,8 +101,9 @@ func measureQuiet(ctx context.Context, nodes []*benchNode) {
 		time.Sleep(time.Until(before[nodes[0]].at.Add((reading + 1) * *benchQuiet / readings)))
 		for _, n := range nodes {
 			status := framework.Must(n.ReadFile(ctx, fmt.Sprintf("/proc/%d/status", n.KubeletProcess().PID)))
-			resident[n] += mebibytesIn(status, "VmRSS") / readings
-			private[n] += mebibytesIn(status, "RssAnon") / readings
+			// Not VmRSS: how much of the program's own file it counts depends on what the host's page cache holds.
+			_, anonymous, _ := strings.Cut(string(status), "RssAnon:")
+			mebibytes[n] += framework.Must(strconv.ParseFloat(strings.Fields(anonymous)[0], 64)) / 1024 / readings
 		}
 	}
 	for _, n := range nodes {
@@ -111,14 +112,8 @@ func measureQuiet(ctx context.Context, nodes []*benchNode) {
 		n.record(rowQuiet, rate(to.kubelet-from.kubelet+to.plugins-from.plugins))
 		n.record(rowKubeletCPU, rate(to.kubelet-from.kubelet))
 		n.record(rowRuntimeCPU, rate(to.runtime-from.runtime))
-		n.record(rowMemory, resident[n])
-		n.record(rowPrivateMemory, private[n])
+		n.record(rowMemory, mebibytes[n])
 	}
-}
-
-func mebibytesIn(processStatus []byte, field string) float64 {
-	_, rest, _ := strings.Cut(string(processStatus), field+":")
-	return framework.Must(strconv.ParseFloat(strings.Fields(rest)[0], 64)) / 1024
 }
 
 // timeLists times List as a stock client on the node would see it. It dials the

@@ -26,20 +26,19 @@ type benchRow struct {
 var (
 	noTarget = math.Inf(1)
 
-	rowAlone         = benchRow{unit: "alone-ms", title: "Pinned pod: until it runs with its CPUs to itself (ms)", target: 0.15}
-	rowRuns          = benchRow{unit: "running-ms", title: "Pinned pod: until it runs (ms)", target: 1.05}
-	rowOverlap       = benchRow{unit: "overlap-ms", title: "Pinned pod: a neighbour may run on its CPU (ms)", absolute: true}
-	rowReturn        = benchRow{unit: "return-ms", title: "Pinned pod: from its end until shared pods have its CPUs (ms)", target: 0.1}
-	rowQuiet         = benchRow{unit: "quiet-cpu-ms/s", title: "Quiet CPU of kubelet and plugins (ms/s)", target: 1, polledTarget: 1.05}
-	rowMemory        = benchRow{unit: "kubelet-MiB", title: "Kubelet's resident memory (MiB)", target: 1.05}
-	rowPush          = benchRow{unit: "push-p99-ms", title: "Pushed cpuset until the kernel has it, p99 (ms)", target: 20, absolute: true}
-	rowPrivateMemory = benchRow{unit: "kubelet-anon-MiB", title: "The same, less its program's file (MiB)", target: 1.05}
-	rowKubeletCPU    = benchRow{unit: "kubelet-cpu-ms/s", title: "Quiet CPU of the kubelet alone (ms/s)", target: noTarget}
-	rowRuntimeCPU    = benchRow{unit: "runtime-cpu-ms/s", title: "Quiet CPU of containerd and its shims (ms/s)", target: noTarget}
-	rowFill          = benchRow{unit: "fill-ms", title: "Time to fill the node (ms)", target: 1.05}
-	rowList          = benchRow{unit: "list-ms", title: "List, median (ms)", target: 2.5}
+	rowAlone      = benchRow{unit: "alone-ms", title: "Pinned pod: until it runs with its CPUs to itself (ms)", target: 0.15}
+	rowRuns       = benchRow{unit: "running-ms", title: "Pinned pod: until it runs (ms)", target: 1.05}
+	rowOverlap    = benchRow{unit: "overlap-ms", title: "Pinned pod: a neighbour may run on its CPU (ms)", absolute: true}
+	rowReturn     = benchRow{unit: "return-ms", title: "Pinned pod: from its end until shared pods have its CPUs (ms)", target: 0.1}
+	rowQuiet      = benchRow{unit: "quiet-cpu-ms/s", title: "Quiet CPU of kubelet and plugins (ms/s)", target: 1, polledTarget: 1.05}
+	rowMemory     = benchRow{unit: "kubelet-anon-MiB", title: "Kubelet's memory, without its program's file (MiB)", target: 1.05}
+	rowPush       = benchRow{unit: "push-p99-ms", title: "Pushed cpuset until the kernel has it, p99 (ms)", target: 20, absolute: true}
+	rowKubeletCPU = benchRow{unit: "kubelet-cpu-ms/s", title: "Quiet CPU of the kubelet alone (ms/s)", target: noTarget}
+	rowRuntimeCPU = benchRow{unit: "runtime-cpu-ms/s", title: "Quiet CPU of containerd and its shims (ms/s)", target: noTarget}
+	rowFill       = benchRow{unit: "fill-ms", title: "Time to fill the node (ms)", target: 1.05}
+	rowList       = benchRow{unit: "list-ms", title: "List, median (ms)", target: 2.5}
 
-	benchRows = []benchRow{rowAlone, rowRuns, rowOverlap, rowReturn, rowQuiet, rowMemory, rowPrivateMemory, rowPush, rowKubeletCPU, rowRuntimeCPU, rowFill, rowList}
+	benchRows = []benchRow{rowAlone, rowRuns, rowOverlap, rowReturn, rowQuiet, rowMemory, rowPush, rowKubeletCPU, rowRuntimeCPU, rowFill, rowList}
 )
 
 // benchCell is one row of one column.
