@@ -17,7 +17,7 @@ type cpuConfig struct {
 }
 
 // isolate wraps the cpu plugin in place. Without one, it is as if every setting were off.
-func isolate(plugins []resourceplugin.Plugin, c isolation.Config, o options, topology *machine.Topology, logger *slog.Logger) *isolation.Host {
+func isolate(plugins []resourceplugin.Plugin, c isolation.Config, o options, topology func() *machine.Topology, logger *slog.Logger) *isolation.Host {
 	where := isolation.Options{Root: o.hostRoot, StateDir: o.stateDir, Topology: topology, Logger: logger}
 	cpu := slices.IndexFunc(plugins, func(plugin resourceplugin.Plugin) bool { return plugin.Resource == "cpu" })
 	if cpu < 0 {

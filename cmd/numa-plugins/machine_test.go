@@ -12,7 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/pinning"
@@ -89,20 +88,6 @@ func TestNodesThatTheKubeletCannotNameAreExplainedAndLeftOut(t *testing.T) {
 	require.Equal(t, "0-1", newNode(t, topology, cpupool.Config{}).defaults("memory").Mems)
 }
 
-func offline(ids ...int) *machine.Topology {
-	topology := twoNodes.Topology()
-	topology.Offline = cpuset.New(ids...)
-	for i, node := range topology.Nodes {
-		topology.Nodes[i].Cores = nil
-		for _, core := range node.Cores {
-			if !core.CPUs.IsSubsetOf(topology.Offline) {
-				topology.Nodes[i].Cores = append(topology.Nodes[i].Cores, core)
-			}
-		}
-	}
-	return topology
-}
-
 func TestCPUsThatGoOfflineAreReplaced(t *testing.T) {
 	config := cpupool.Config{ReservedCPUs: reserving(0, 7)}
 	n := newNode(t, twoNodes.Topology(), config)
@@ -111,13 +96,13 @@ func TestCPUsThatGoOfflineAreReplaced(t *testing.T) {
 	n.run(guaranteed("b", cpus(1)))
 	require.Equal(t, []string{"1-2", "3"}, []string{n.exclusive("a/main"), n.exclusive("b/main")})
 
-	n.becomes(offline(3, 7))
+	n.becomes(twoNodes.WithOffline(3, 7))
 	n.eventually("b/main", "4 on 0-1 quota -1")
-	n.becomes(offline(2, 7))
+	n.becomes(twoNodes.WithOffline(2, 7))
 	n.eventually("a/main", "1,3 on 0 quota -1")
 	require.Equal(t, "0,5-6 on 0-1", n.where("web/main"))
 
-	n.restart(offline(2, 7), config)
+	n.restart(twoNodes.WithOffline(2, 7), config)
 	n.becomes(twoNodes.Topology())
 	n.eventually("web/main", "0,2,5-7 on 0-1")
 }
@@ -127,7 +112,7 @@ func TestAContainersOnlyCPUIsReplacedUnderAStrictPolicy(t *testing.T) {
 	n.restricted = true
 	n.run(guaranteed("a", cpus(1)))
 	require.Equal(t, "1", n.exclusive("a/main"))
-	n.becomes(offline(1))
+	n.becomes(twoNodes.WithOffline(1))
 	n.eventually("a/main", "2 on 0 quota -1")
 }
 

@@ -130,7 +130,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 	if err != nil {
 		return err
 	}
-	host := isolate(s.plugins, c.CPU.Isolation, o, topology, logger)
+	host := isolate(s.plugins, c.CPU.Isolation, o, hardware.Current, logger)
 	if o.check {
 		return errors.Join(printZones(stdout, s.plugins), s.checkPCIe(stdout), pinning.CheckNodeIDs(topology), host.Check(ctx))
 	}

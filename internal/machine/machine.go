@@ -63,6 +63,9 @@ func (t *Topology) CPUs() cpuset.CPUSet {
 	return cpuset.New().Union(sets...)
 }
 
+// PresentCPUs returns the CPUs that are online or can be brought online.
+func (t *Topology) PresentCPUs() cpuset.CPUSet { return t.CPUs().Union(t.Offline) }
+
 // NodeIDs returns those of all NUMA nodes, in order.
 func (t *Topology) NodeIDs() (ids []int) {
 	for _, node := range t.Nodes {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/machinetest"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
 const (
@@ -23,8 +25,11 @@ const (
 	workqueueMask = "sys/devices/virtual/workqueue/cpumask"
 )
 
-// topology has CPUs 0-7 on NUMA node 0, and 8-15 on node 1.
-var topology = machinetest.Shape{Nodes: 2, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}.Topology()
+var (
+	// shape has CPUs 0-7 on NUMA node 0, and 8-15 on node 1.
+	shape    = machinetest.Shape{Nodes: 2, CachesPerNode: 1, CoresPerCache: 8, Threads: 1}
+	topology = shape.Topology()
+)
 
 var everything = Config{IRQs: true, SystemSlices: true, Workqueues: true, MinWakeupLatency: LatencyFloor{on: true}}
 
@@ -36,10 +41,11 @@ func latencyFile(cpu int) string {
 
 // fakeHost is a made-up tree of the kernel's files, with a systemd.
 type fakeHost struct {
-	t       *testing.T
-	root    string
-	systemd *fakeSystemd
-	paths   []string
+	t        *testing.T
+	root     string
+	systemd  *fakeSystemd
+	paths    []string
+	hardware atomic.Pointer[machine.Topology]
 
 	mu  sync.Mutex
 	log strings.Builder
@@ -51,6 +57,7 @@ func newFakeHost(t *testing.T) *fakeHost {
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(root) })
 	f := &fakeHost{t: t, root: root, systemd: newFakeSystemd()}
+	f.hardware.Store(topology)
 	for path, mask := range map[string]string{defaultMask: "ffff", workqueueMask: "ffff", irqMask(1): "ffff", irqMask(2): "400", irqMask(3): "1"} {
 		f.set(path, mask)
 	}
@@ -109,7 +116,7 @@ type instance struct {
 }
 
 func (f *fakeHost) newHost(config Config) *Host {
-	h := New(config, Options{Root: f.root, StateDir: f.stateDir(), Topology: topology, Logger: slog.New(slog.NewTextHandler(f, nil))})
+	h := New(config, Options{Root: f.root, StateDir: f.stateDir(), Topology: f.hardware.Load, Logger: slog.New(slog.NewTextHandler(f, nil))})
 	h.patience = time.Minute
 	for _, k := range slices.Concat(h.keepers, h.off) {
 		if s, ok := k.part.(systemSlices); ok {

@@ -33,7 +33,8 @@ type Options struct {
 	Root string
 	// StateDir is the plugins' own.
 	StateDir string
-	Topology *machine.Topology
+	// Topology returns the machine as it is now. Keepers call it concurrently.
+	Topology func() *machine.Topology
 	Logger   *slog.Logger
 }
 

@@ -79,6 +79,31 @@ func TestAPodDoesNotLoosenALatencyLimit(t *testing.T) {
 	require.Equal(t, before, f.snapshot())
 }
 
+func TestACPUThatComesOnlineIsLookedAfter(t *testing.T) {
+	f := newFakeHost(t)
+	f.hardware.Store(shape.WithOffline(7))
+	i := f.start(everything).exclusive("1").exclusive("")
+	// No pass follows while no CPU is exclusive.
+	f.expect(map[string]string{"system.slice EffectiveCPUs": "0-15"})
+
+	f.hardware.Store(topology)
+	i.exclusive("0")
+	f.expect(map[string]string{irqMask(3): "fe", "system.slice EffectiveCPUs": "1-15"})
+	i.exclusive("7", 20)
+	f.expect(map[string]string{latencyFile(7): "20"})
+}
+
+func TestACPUThatGoesOfflineIsPutBackAndNotChosen(t *testing.T) {
+	f := newFakeHost(t)
+	before := f.snapshot()
+	i := f.start(everything).exclusive("7,10", 20)
+	f.hardware.Store(shape.WithOffline(7, 8))
+	i.exclusive("10", 20)
+	f.expect(map[string]string{latencyFile(7): "0", irqMask(2): "fa00"})
+	i.terminate()
+	require.Equal(t, before, f.snapshot())
+}
+
 func TestARollingUpdateDoesNotLetTheHostBackOn(t *testing.T) {
 	f := newFakeHost(t)
 	before := f.snapshot()
@@ -208,7 +233,7 @@ func TestCheckNamesTheSetting(t *testing.T) {
 	require.NoError(t, f.newHost(everything).Check(t.Context()))
 	require.NoDirExists(t, f.stateDir())
 
-	err := New(everything, Options{Root: t.TempDir(), Topology: topology, Logger: slog.Default()}).Check(t.Context())
+	err := New(everything, Options{Root: t.TempDir(), Topology: shape.Topology, Logger: slog.Default()}).Check(t.Context())
 	for _, want := range []string{"irqs: cannot write", "systemSlices: connect to systemd", "workqueues: cannot write", "minWakeupLatency: cannot write"} {
 		require.ErrorContains(t, err, "cpu.isolation."+want)
 	}

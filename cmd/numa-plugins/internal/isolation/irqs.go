@@ -24,10 +24,10 @@ var errUnmovable = errors.New("the kernel lets nobody move it, as for a timer or
 type irqs struct {
 	dir        string
 	irqbalance irqbalance
-	topology   *machine.Topology
+	topology   func() *machine.Topology
 }
 
-func newIRQs(root string, topology *machine.Topology) irqs {
+func newIRQs(root string, topology func() *machine.Topology) irqs {
 	return irqs{filepath.Join(root, "proc/irq"), irqbalance{filepath.Join(root, "run/irqbalance")}, topology}
 }
 
@@ -52,7 +52,7 @@ func (q irqs) move(d demand, r *record) failures {
 	if err != nil {
 		return failures{"IRQs": err}
 	}
-	suit := avoid(q.topology, d.exclusive)
+	suit := avoid(q.topology(), d.exclusive)
 	values := []value{maskFile(defaultAffinityName, filepath.Join(q.dir, defaultAffinityFile), suit)}
 	for _, entry := range entries {
 		if entry.IsDir() {

@@ -38,10 +38,10 @@ type systemd interface {
 // systemSlices is the AllowedCPUs of hostUnits. systemd would undo a write to their cgroups.
 type systemSlices struct {
 	connect  func(context.Context) (systemd, error)
-	topology *machine.Topology
+	topology func() *machine.Topology
 }
 
-func newSystemSlices(root string, topology *machine.Topology) systemSlices {
+func newSystemSlices(root string, topology func() *machine.Topology) systemSlices {
 	socket := filepath.Join(root, "run/systemd/private")
 	return systemSlices{func(ctx context.Context) (systemd, error) { return connectSystemd(ctx, socket) }, topology}
 }
@@ -94,6 +94,9 @@ func (s systemSlices) meet(ctx context.Context, d demand, r *record) failures {
 
 // allowedCPUs is empty for a unit that may use every CPU.
 func (s systemSlices) allowedCPUs(ctx context.Context, manager systemd, u unit, exclusive cpuset.CPUSet) value {
+	topology := s.topology()
+	// With the offline ones, so that the unit has them when they come online.
+	all := topology.PresentCPUs()
 	return value{
 		name: u.name,
 		read: func() (string, error) {
@@ -104,7 +107,7 @@ func (s systemSlices) allowedCPUs(ctx context.Context, manager systemd, u unit, 
 			cpus, err := cpuset.Parse(list)
 			if err == nil && cpus.IsEmpty() {
 				// When the property is cleared, systemd leaves the cgroup as it was.
-				err = setAllowedCPUs(ctx, manager, u, s.topology.CPUs())
+				err = setAllowedCPUs(ctx, manager, u, all)
 			}
 			if err != nil {
 				return err
@@ -113,9 +116,9 @@ func (s systemSlices) allowedCPUs(ctx context.Context, manager systemd, u unit, 
 		},
 		suit: func(original string) (string, error) {
 			if original == "" && !exclusive.IsEmpty() {
-				original = s.topology.CPUs().String()
+				original = all.String()
 			}
-			return avoid(s.topology, exclusive)(original)
+			return avoid(topology, exclusive)(original)
 		},
 	}
 }

@@ -17,23 +17,26 @@ const (
 
 // wakeups is each CPU's resume latency limit, which keeps it out of deeper idle states.
 type wakeups struct {
-	dir  string
-	cpus []int
+	dir      string
+	topology func() *machine.Topology
 }
 
-func newWakeups(root string, topology *machine.Topology) wakeups {
-	return wakeups{filepath.Join(root, "sys/devices/system/cpu"), topology.CPUs().List()}
+func newWakeups(root string, topology func() *machine.Topology) wakeups {
+	return wakeups{filepath.Join(root, "sys/devices/system/cpu"), topology}
 }
 
 func (w wakeups) path(cpu int) string {
 	return filepath.Join(w.dir, fmt.Sprint("cpu", cpu), "power/pm_qos_resume_latency_us")
 }
 
-func (w wakeups) check(context.Context) error { return checkWritable(w.path(w.cpus[0])) }
+func (w wakeups) check(context.Context) error {
+	return checkWritable(w.path(w.topology().CPUs().List()[0]))
+}
 
 func (w wakeups) meet(_ context.Context, d demand, r *record) failures {
 	var values []value
-	for _, cpu := range w.cpus {
+	// A CPU keeps its limit, and the file, while it is offline.
+	for _, cpu := range w.topology().PresentCPUs().List() {
 		name := fmt.Sprint("CPU ", cpu)
 		limit, asked := d.latencies[cpu]
 		if !asked && len(r.Changes[name].Ours) == 0 {

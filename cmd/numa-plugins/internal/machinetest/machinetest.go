@@ -32,6 +32,25 @@ func (s Shape) Topology() *machine.Topology {
 	return topology
 }
 
+// WithOffline is Topology with some CPUs offline.
+func (s Shape) WithOffline(cpus ...int) *machine.Topology {
+	topology := s.Topology()
+	topology.Offline = cpuset.New(cpus...)
+	for i, node := range topology.Nodes {
+		topology.Nodes[i].Cores = without(node.Cores, topology.Offline)
+	}
+	return topology
+}
+
+func without(cores []machine.Core, cpus cpuset.CPUSet) (rest []machine.Core) {
+	for _, core := range cores {
+		if core.CPUs = core.CPUs.Difference(cpus); !core.CPUs.IsEmpty() {
+			rest = append(rest, core)
+		}
+	}
+	return rest
+}
+
 // Draw returns a machine of 1 to 8 NUMA nodes, with or without SMT. Some have gaps
 // in their node IDs, offline or isolated CPUs, and nodes without CPUs or memory.
 func Draw(t *rapid.T) *machine.Topology {
@@ -49,13 +68,7 @@ func Draw(t *rapid.T) *machine.Topology {
 	for i := range topology.Nodes {
 		node := &topology.Nodes[i]
 		node.ID *= 2
-		var cores []machine.Core
-		for _, core := range node.Cores {
-			if core.CPUs = core.CPUs.Difference(offline); !core.CPUs.IsEmpty() {
-				cores = append(cores, core)
-			}
-		}
-		node.Cores = cores
+		node.Cores = without(node.Cores, offline)
 		if i > 0 && rapid.IntRange(0, 5).Draw(t, "memory") == 5 {
 			node.Memory, node.HugePages = 0, nil
 		}
