@@ -49,6 +49,20 @@ func TestCPUsAndNICShareANode(t *testing.T) {
 	}
 }
 
+func TestAnInitContainerCanUseItsOwnPodsBandwidth(t *testing.T) {
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{}, twoNICs(t))
+	newPod := func(uid string) *pod {
+		return guaranteed(uid, requests{nic.Resource: 6000}).with("init", api.ContainerType_INIT, requests{nic.Resource: 6000})
+	}
+	allocateInit := func(p *pod) error {
+		_, err := n.clients[nic.Resource].Allocate(n.requestFor(p, p.container("init"), nic.Resource))
+		return err
+	}
+	require.NoError(t, n.allocate(newPod("a"), nic.Resource))
+	require.NoError(t, allocateInit(newPod("a")))
+	require.ErrorContains(t, allocateInit(newPod("b")), "4000 on fast")
+}
+
 func TestANICKeepsItsLoadOnAnotherNode(t *testing.T) {
 	dir := t.TempDir()
 	require.NoError(t, os.Mkdir(filepath.Join(dir, "eth0"), 0o700))

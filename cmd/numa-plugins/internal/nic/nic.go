@@ -33,6 +33,10 @@ func Plugin(topology *machine.Topology, config Config, dir string) (resourceplug
 // room is State.Free, less what was granted on a NIC while it was on another NUMA
 // node, or not yet part of a bond.
 func (s scanner) room(request resourceplugin.Request, state *resourceplugin.State) []resourceplugin.Amount {
+	// An init container is over before its pod's other containers start, so it can use what they hold.
+	if request.Container.Type == resourceplugin.Init {
+		request.WholePod = true
+	}
 	nics := state.Free(Resource, request)
 	for _, grant := range slices.DeleteFunc(state.Grants(Resource), request.Replaces) {
 		for _, held := range grant.Amounts {
