@@ -13,7 +13,7 @@ func (s *service) addDisks(o options, c disk.Config) (err error) {
 	if !slices.Contains(o.plugins, "disk") {
 		return nil
 	}
-	host := disk.Host{Root: o.hostRoot, Blocks: "/sys/class/block", Nodes: s.hardware.Current().NodeIDs()}
+	host := disk.Host{Root: o.hostRoot, Blocks: "/sys/class/block", Nodes: s.hardware.Current().NameableNodeIDs()}
 	if s.disks, err = disk.New(c, host); err != nil {
 		return err
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/cpupool"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/cmd/numa-plugins/internal/nic"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/configfile"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -77,4 +79,17 @@ func TestANICKeepsItsLoadOnAnotherNode(t *testing.T) {
 	require.Equal(t, [][]uint64{{1}}, n.preferred(p, nic.Resource))
 	_, err := n.admit(guaranteed("b", requests{nic.Resource: 200}))
 	require.ErrorContains(t, err, "there is 100 on eth0")
+}
+
+func TestANICsHintsLeaveOutNodesThatTheKubeletCannotName(t *testing.T) {
+	dir, topology := t.TempDir(), twoNodes.Topology()
+	require.NoError(t, os.Mkdir(filepath.Join(dir, "eth0"), 0o700))
+	topology.Nodes = append(topology.Nodes, machine.Node{ID: 64})
+	plugin, err := nic.Plugin(topology, nic.Config{Interfaces: []nic.Interface{{Name: "eth0", SpeedMbps: 1000, NUMANode: new(configfile.Int(1))}}}, dir)
+	require.NoError(t, err)
+	n := newNode(t, twoNodes.Topology(), cpupool.Config{}, plugin)
+	n.restricted = true
+	affinities, err := n.admit(guaranteed("a", requests{nic.Resource: 100}))
+	require.NoError(t, err)
+	require.Equal(t, numa.MaskOf(1), affinities["main"])
 }

@@ -109,6 +109,11 @@ func TestMemoryAndUnusualCPUs(t *testing.T) {
 	require.Equal(t, Node{ID: 250, Memory: 1 << 20}, topology.Nodes[1])
 }
 
+func TestOnlyNodesBelow64AreNameable(t *testing.T) {
+	topology := Topology{Nodes: []Node{{ID: 0}, {ID: 63}, {ID: 64}}}
+	require.Equal(t, []int{0, 63}, topology.NameableNodeIDs())
+}
+
 func TestAnUnreadableTreeIsNamed(t *testing.T) {
 	for want, files := range map[string]tree{
 		"no online CPU": {},

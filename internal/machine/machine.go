@@ -7,6 +7,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
 // Topology is a machine's online CPUs and its memory.
@@ -66,10 +68,13 @@ func (t *Topology) CPUs() cpuset.CPUSet {
 // PresentCPUs returns the CPUs that are online or can be brought online.
 func (t *Topology) PresentCPUs() cpuset.CPUSet { return t.CPUs().Union(t.Offline) }
 
-// NodeIDs returns those of all NUMA nodes, in order.
-func (t *Topology) NodeIDs() (ids []int) {
+// NameableNodeIDs returns, in order, those of the NUMA nodes that the kubelet's masks
+// can hold. It rejects the whole of an answer that names another.
+func (t *Topology) NameableNodeIDs() (ids []int) {
 	for _, node := range t.Nodes {
-		ids = append(ids, node.ID)
+		if node.ID < numa.MaxNodes {
+			ids = append(ids, node.ID)
+		}
 	}
 	return ids
 }

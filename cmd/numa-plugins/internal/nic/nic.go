@@ -26,7 +26,7 @@ const (
 // Plugin returns the plugin for the NICs in dir, which is /sys/class/net. With
 // [ErrUnusable], the plugin is valid too.
 func Plugin(topology *machine.Topology, config Config, dir string) (resourceplugin.Plugin, error) {
-	s := scanner{dir: dir, nodes: topology.NodeIDs(), config: config}
+	s := scanner{dir: dir, nodes: topology.NameableNodeIDs(), config: config}
 	return resourceplugin.Plugin{Resource: Resource, Zones: s.zones, Hints: s.hints, Allocate: s.allocate, Keep: stillPresent}, s.validate()
 }
 

@@ -18,7 +18,7 @@ func (c *Chooser) DeviceHints(ctx context.Context, request resourceplugin.Device
 	if err != nil {
 		return nil, err
 	}
-	hints := q.hints(c.Machine().NodeIDs())
+	hints := q.hints(c.Machine().NameableNodeIDs())
 	if safe := c.safeHints(ctx, request, state, hints); len(safe) > 0 {
 		best := q.best(safe[:min(len(safe), q.affordableSets())])
 		for i, hint := range hints {

@@ -82,7 +82,7 @@ func (c *Chooser) read(request resourceplugin.DeviceRequest, state *resourceplug
 }
 
 func (c *Chooser) locateAll(resource int, listed []resourceplugin.AssociatedDevice) (devices []*device) {
-	name, nodes, lost := c.resources[resource], c.Machine().NodeIDs(), false
+	name, nodes, lost := c.resources[resource], c.Machine().NameableNodeIDs(), false
 	absent := func(node int) bool { return !slices.Contains(nodes, node) }
 	for _, d := range listed {
 		at, err := c.locator.locate(name, d.ID)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/conformance"
 )
@@ -98,6 +99,17 @@ func TestHints(t *testing.T) {
 	} {
 		assert.Equal(t, tc.want, tc.host.hints(t, tc.host.request(tc.letters)), name)
 	}
+}
+
+func TestHintsLeaveOutNodesThatTheKubeletCannotName(t *testing.T) {
+	h := twoSockets()
+	c := h.chooser(t)
+	topology := c.Machine()
+	topology.Nodes = append(topology.Nodes, machine.Node{ID: 64})
+	c.Machine = func() *machine.Topology { return topology }
+	hints, err := c.DeviceHints(t.Context(), h.request("gn"), &resourceplugin.State{})
+	require.NoError(t, err)
+	require.Equal(t, []resourceplugin.Hint{{Nodes: []int{0}, Preferred: true}, {Nodes: []int{1}, Preferred: true}, {Nodes: []int{0, 1}}}, hints)
 }
 
 func TestABetterSwitchNeverCostsAPodItsAdmission(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
@@ -40,7 +41,7 @@ func newBanks(topology *machine.Topology, before []bank, config MemoryConfig) []
 		banks[i].zones = append(banks[i].zones, zone)
 	}
 	for _, node := range topology.Nodes {
-		if node.ID >= nodeLimit {
+		if node.ID >= numa.MaxNodes {
 			continue
 		}
 		add(resourceMemory, 1, node.RegularMemory(), node)

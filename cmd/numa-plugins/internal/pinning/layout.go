@@ -8,17 +8,15 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
-
-// nodeLimit is one more than the highest NUMA node that the kubelet's masks can hold.
-const nodeLimit = 64
 
 // CheckNodeIDs says why the kubelet will not start on a machine, if it has a NUMA node that it cannot name.
 func CheckNodeIDs(topology *machine.Topology) error {
 	for _, node := range topology.Nodes {
-		if node.ID >= nodeLimit {
-			return fmt.Errorf("this machine has NUMA node %d, and a kubelet with resource plugins on does not start with a node numbered %d or more", node.ID, nodeLimit)
+		if node.ID >= numa.MaxNodes {
+			return fmt.Errorf("this machine has NUMA node %d, and a kubelet with resource plugins on does not start with a node numbered %d or more", node.ID, numa.MaxNodes)
 		}
 	}
 	return nil
@@ -40,7 +38,7 @@ func newLayout(topology *machine.Topology) layout {
 	l := layout{topology: topology, nodeOfCPU: map[int]int{}, socketsOf: map[int][]int{}, distances: map[int]map[int]uint64{}}
 	for _, node := range topology.Nodes {
 		// Naming one that has come since the kubelet started would spoil every answer.
-		if node.ID >= nodeLimit {
+		if node.ID >= numa.MaxNodes {
 			continue
 		}
 		if len(node.Cores) > 0 {
