@@ -16,13 +16,15 @@ import (
 	"regexp"
 
 	goyaml "go.yaml.in/yaml/v3"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	kjson "sigs.k8s.io/json"
 	"sigs.k8s.io/yaml"
 )
 
 const maxSize = 1 << 20
 
-var slashComment = regexp.MustCompile(`(?m)^(\x{FEFF}?)[ \t]*//.*`)
+var slashComment = regexp.MustCompile(`(?m)^[ \t]*//.*`)
 
 // Load reads the file into the struct that config points to, by its json tags.
 // Fields that the file leaves out keep their values.
@@ -56,8 +58,12 @@ func read(path string, config any, strictness kjson.StrictOption) error {
 }
 
 func decode(data []byte, config any, strictness kjson.StrictOption) error {
-	data, err := onlyDocument(slashComment.ReplaceAll(data, []byte("$1")))
+	// The fallback is not the UTF-8 decoder, which would replace invalid bytes and so hide them.
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
+		return err
+	}
+	if data, err = onlyDocument(slashComment.ReplaceAll(data, nil)); err != nil {
 		return err
 	}
 	if data, err = yaml.YAMLToJSONStrict(data); err != nil {

@@ -36,13 +36,18 @@ func load(t *testing.T, text string) (settings, error) {
 
 func TestLoadReadsWhatPeopleSave(t *testing.T) {
 	const plain = "# Node settings\ncpu:\n  cpus: 0 # housekeeping\n  whole: true\nnodes: [0, 10]\nmemory:\n  0: 1Gi\nspeed: 100\n"
-	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(plain)
-	require.NoError(t, err)
+	utf16 := func(order unicode.Endianness, text string) string {
+		encoded, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text)
+		require.NoError(t, err)
+		return encoded
+	}
 	for name, text := range map[string]string{
 		"plain":                plain,
 		"CRLF":                 strings.ReplaceAll(plain, "\n", "\r\n"),
 		"BOM":                  "\ufeff" + plain,
-		"UTF-16":               utf16,
+		"UTF-16":               utf16(unicode.LittleEndian, plain),
+		"UTF-16LE with //":     utf16(unicode.LittleEndian, "// first\r\n"+plain+"  // last"),
+		"UTF-16BE with //":     utf16(unicode.BigEndian, "// first\r\n"+plain+"  // last"),
 		"markers":              "---\n" + plain + "---\n",
 		"empty value":          plain + "name:\n",
 		"quoted":               strings.NewReplacer("true", `"yes"`, "10]", "'010']").Replace(plain),
@@ -82,6 +87,8 @@ func TestLoadNamesTheMistake(t *testing.T) {
 		"speed: 1\u00a0000":            `"speed": bad value "1\u00a0000"`,
 		"memory: {0: 1GB}":             `"memory": bad value "1GB": want a quantity`,
 		"memory: {0: [1Gi]}":           `"memory": want a single value`,
+		"name: \xff":                   "invalid leading UTF-8 octet",
+		"\ufeffname: \xff":             "invalid leading UTF-8 octet",
 		"nodes: 1":                     `"nodes": want a list`,
 		"cpu: {cpus: [0, 1]}":          `"cpu.cpus": want a single value`,
 		"cpu: 1":                       `"cpu": want keys and values`,
