@@ -11,6 +11,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	podresourcesv1 "k8s.io/kubelet/pkg/apis/podresources/v1"
 
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/client"
 )
@@ -169,8 +170,7 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 				if !bound {
 					continue
 				}
-				// The bundled plugins give the charge itself, which a pod-level request can make larger.
-				if !placement.CPUs.IsEmpty() && pod.Annotations[annotationNUMABind] != "true" {
+				if !placement.CPUs.IsEmpty() && !isCharge(pod, quantities) {
 					quantities = spread(placement.request, quantities)
 				}
 			}
@@ -186,6 +186,16 @@ func (b *builder) addPod(pod client.Pod, uid string, placements map[string]Place
 	}
 	b.addStaticGrants(pod, placements, hold)
 	return err
+}
+
+// isCharge reports whether a bound pod's quantities of cpu are what the bundled plugins charge it,
+// which a pod-level request can make larger than its own. Katalyst's plugin binds by the same
+// numa_binding but gives its pool's size, and does not put the allocatable CPUs on a quantity.
+func isCharge(pod client.Pod, quantities []*api.TopologyAwareQuantity) bool {
+	return pod.Annotations[annotationNUMABind] == "true" || slices.ContainsFunc(quantities, func(quantity *api.TopologyAwareQuantity) bool {
+		_, found := quantity.GetAnnotations()[extension.AnnotationAllocatableCPUs]
+		return found
+	})
 }
 
 // spread divides a request evenly between the NUMA nodes of a pool.

@@ -14,6 +14,7 @@ import (
 	"k8s.io/utils/cpuset"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
+	extension "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/extension/v1alpha1"
 	api "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/podresources/v1alpha1"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/client"
@@ -189,6 +190,20 @@ func TestOnlyDedicatedOrBoundCPUsAreHeld(t *testing.T) {
 		annotations: map[string]string{pluginapi.AnnotationQoSLevel: pluginapi.QoSLevelDedicated}})
 	expect(t, holdings(cleanZones(t, s)),
 		"Numa 0 by-level-uid cpu=1", "Numa 0 by-quota-uid cpu=1", "Numa 0 by-size-uid cpu=1", "Numa 1 bound-pool-uid cpu=500m")
+}
+
+func TestABoundPodHoldsWhatTheBundledPluginsCharge(t *testing.T) {
+	s := twoSockets()
+	s.supply("cpu", nil, nil)
+	charge := on(1, 3)
+	charge.Annotations = map[string]string{extension.AnnotationAllocatableCPUs: "4-7"}
+	for name, annotations := range map[string]map[string]string{
+		"numa-bind":    {annotationNUMABind: "true"},
+		"numa_binding": {annotationMemoryEnhancement: `{"numa_binding":"true"}`},
+	} {
+		s.run(testPod{name: name, cpus: "4-7", request: 1, granted: map[string]quantities{"cpu": {charge}}, annotations: annotations})
+	}
+	expect(t, slices.Sorted(slices.Values(holdings(cleanZones(t, s)))), "Numa 1 numa-bind-uid cpu=3", "Numa 1 numa_binding-uid cpu=3")
 }
 
 func TestTheKubeletsOwnManagersCount(t *testing.T) {
