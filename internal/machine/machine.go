@@ -11,6 +11,12 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 )
 
+// CPULimit is far above the most CPUs that Linux can be built for.
+const CPULimit = 1 << 16
+
+// ParseList is cpuset.Parse for a list that may be damaged, and too large to expand.
+func ParseList(list string) (cpuset.CPUSet, error) { return numa.ParseList(list, CPULimit) }
+
 // Topology is a machine's online CPUs and its memory.
 type Topology struct {
 	// Nodes is sorted by ID. IDs can have gaps, and a node can lack CPUs or memory.

@@ -65,7 +65,7 @@ func (s *sysfs) list(path string) cpuset.CPUSet {
 	if text == "(null)" {
 		return cpuset.New()
 	}
-	cpus, err := cpuset.Parse(text)
+	cpus, err := ParseList(text)
 	s.check(path, err)
 	return cpus
 }
