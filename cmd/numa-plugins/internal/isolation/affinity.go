@@ -17,7 +17,7 @@ import (
 func avoid(topology *machine.Topology, exclusive cpuset.CPUSet) func(string) (string, error) {
 	online := topology.CPUs()
 	return func(original string) (string, error) {
-		cpus, err := cpuset.Parse(original)
+		cpus, err := machine.ParseList(original)
 		if err != nil || cpus.Intersection(exclusive).IsEmpty() {
 			return original, err
 		}
@@ -55,7 +55,7 @@ func maskFile(name, path string, suit func(string) (string, error)) value {
 			return cpus.String(), err
 		},
 		write: func(list string) error {
-			cpus, err := cpuset.Parse(list)
+			cpus, err := machine.ParseList(list)
 			if err != nil {
 				return err
 			}

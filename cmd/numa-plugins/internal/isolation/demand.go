@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
 // demand is what the grants require of the host. The zero value requires nothing.
@@ -56,9 +58,6 @@ func (all demands) current() demand {
 	return d
 }
 
-// cpuLimit is far above the most CPUs that Linux can be built for.
-const cpuLimit = 1 << 16
-
 type storedDemand struct {
 	Exclusive []int          `json:"exclusive"`
 	Latencies map[int]string `json:"latencies"`
@@ -78,7 +77,7 @@ func (d *demand) UnmarshalJSON(data []byte) error {
 		return err
 	}
 	for _, cpu := range slices.AppendSeq(slices.Clone(stored.Exclusive), maps.Keys(stored.Latencies)) {
-		if cpu < 0 || cpu >= cpuLimit {
+		if cpu < 0 || cpu >= machine.CPULimit {
 			return fmt.Errorf("no machine has a CPU %d", cpu)
 		}
 	}

@@ -14,6 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"k8s.io/utils/cpuset"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 )
 
 const (
@@ -86,7 +88,7 @@ func banAt(ctx context.Context, socket, id string, exclusive cpuset.CPUSet, r *r
 		known = ban{Original: banned.String(), Sent: banned.String()}
 		r.Bans[id] = known
 	}
-	original, err := cpuset.Parse(known.Original)
+	original, err := machine.ParseList(known.Original)
 	if err != nil {
 		return err
 	}

@@ -104,7 +104,7 @@ func (s systemSlices) allowedCPUs(ctx context.Context, manager systemd, u unit, 
 			return cpus.String(), err
 		},
 		write: func(list string) error {
-			cpus, err := cpuset.Parse(list)
+			cpus, err := machine.ParseList(list)
 			if err == nil && cpus.IsEmpty() {
 				// When the property is cleared, systemd leaves the cgroup as it was.
 				err = setAllowedCPUs(ctx, manager, u, all)

@@ -64,8 +64,8 @@ func stricter(original string, limit Latency) (string, error) {
 	}
 	if original != anyLatency {
 		microseconds, err := strconv.Atoi(original)
-		if err != nil {
-			return "", err
+		if err != nil || microseconds <= 0 {
+			return "", fmt.Errorf("%.60q is not a latency limit", original)
 		}
 		limit = min(limit, Latency(microseconds))
 	}
