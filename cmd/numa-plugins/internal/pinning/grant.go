@@ -6,6 +6,7 @@ import (
 
 	"k8s.io/utils/cpuset"
 
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin"
 )
 
@@ -92,6 +93,6 @@ func exclusiveCPUs(grants ...resourceplugin.Grant) cpuset.CPUSet {
 
 // parseList reads a list of CPUs or nodes that we or the kubelet wrote. A bad one is empty.
 func parseList(list string) cpuset.CPUSet {
-	ids, _ := cpuset.Parse(list)
+	ids, _ := machine.ParseList(list)
 	return ids
 }
