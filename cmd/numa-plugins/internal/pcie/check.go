@@ -42,20 +42,26 @@ func (c *Chooser) Check(out io.Writer, kubeletRoot string) error {
 	return errors.Join(table.Flush(), problems)
 }
 
-func registeredDevices(path string) (map[string][]string, error) {
-	var checkpoint struct {
-		Data struct{ RegisteredDevices map[string][]string }
-	}
+func registeredDevices(path string) (ids map[string][]string, err error) {
 	text, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	} else if err == nil {
-		err = json.Unmarshal(text, &checkpoint)
+		ids, err = parseCheckpoint(text)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read the devices' IDs from %s: %w", path, err)
 	}
-	return checkpoint.Data.RegisteredDevices, nil
+	return ids, nil
+}
+
+// parseCheckpoint returns the device IDs in the device manager's checkpoint, by resource.
+func parseCheckpoint(text []byte) (map[string][]string, error) {
+	var checkpoint struct {
+		Data struct{ RegisteredDevices map[string][]string }
+	}
+	err := json.Unmarshal(text, &checkpoint)
+	return checkpoint.Data.RegisteredDevices, err
 }
 
 // printable keeps a device plugin's text from acting on the terminal.
