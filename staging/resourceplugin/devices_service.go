@@ -77,8 +77,9 @@ func (s *service) decodeDeviceRequest(ctx context.Context, in *api.AssociatedDev
 		if err := s.checkChooses(offer.DeviceName); err != nil {
 			return DeviceRequest{}, err
 		}
-		if offer.DeviceRequest > uint64(len(offer.AvailableDevices)) {
-			return DeviceRequest{}, fmt.Errorf("%d of %s are requested, and %d are on offer", offer.DeviceRequest, offer.DeviceName, len(offer.AvailableDevices))
+		// A chooser sees each ID once, and counts on there being enough.
+		if available := len(slices.Compact(slices.Sorted(slices.Values(offer.AvailableDevices)))); offer.DeviceRequest > uint64(available) {
+			return DeviceRequest{}, fmt.Errorf("%d of %s are requested, and %d are on offer", offer.DeviceRequest, offer.DeviceName, available)
 		}
 		if offer.DeviceRequest > 0 {
 			offers[offer.DeviceName], counts[offer.DeviceName] = offer, int(offer.DeviceRequest)

@@ -206,6 +206,7 @@ func TestBadDeviceRequestsAreRefused(t *testing.T) {
 		askFor("a/", offerOf(gpus, 1, "g0")),
 		askFor("a/main", offerOf(gpus, 0, "g0")),
 		askFor("a/main", offerOf(gpus, 1<<63, "g0")),
+		askFor("a/main", offerOf(gpus, 2, "g0 g0")),
 		askFor("a/main", offerOf("example.com/other", 1, "x")),
 	} {
 		_, err := i.AllocateAssociatedDevice(t.Context(), request)
