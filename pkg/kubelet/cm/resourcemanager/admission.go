@@ -57,11 +57,12 @@ func (m *Manager) Admit(ctx context.Context, spec *v1.Pod, topologyAdmit func() 
 		return rejection
 	}
 	progress := record.New
-	if statusShowsRun(spec) {
+	switch {
+	case statusShowsRun(spec):
 		progress = record.Started
-	} else if readmitted {
+	case readmitted:
 		progress = record.Readmitted
-	} else {
+	default:
 		// A plugin's push may move the others before its grant to this pod arrives.
 		m.enforcer.Expect(spec.UID)
 	}
