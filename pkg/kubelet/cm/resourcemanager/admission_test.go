@@ -290,3 +290,24 @@ func TestAdmissionTakesTwoWrites(t *testing.T) {
 		})
 	}
 }
+
+func TestAPollDuringAnAdmissionAddsNoWrite(t *testing.T) {
+	const callTakes = 100 * time.Millisecond
+	for name, pollAfter := range map[string]time.Duration{"after the first grant": callTakes / 2, "after the last grant": callTakes * 3 / 2} {
+		t.Run(name, func(t *testing.T) {
+			scenario(t, nil, func(t *testing.T, n *node) {
+				cpus, _ := n.startPlugin(cpu)
+				nics, _ := n.startPlugin(nic)
+				nics.on(endpoint.MethodAllocate, delay(callTakes))
+				cpus.on(endpoint.MethodPlacements, delay(time.Millisecond))
+				n.wait(10*period - pollAfter)
+				before := n.writes.Load()
+				spec := newPod("a", "cpu=1", nic+"=1")
+				spec.Spec.Containers = append(spec.Spec.Containers, newContainer("b", "cpu=1", nic+"=1"))
+				n.run(spec)
+				n.wait(time.Minute)
+				assert.EqualValues(t, 2, n.writes.Load()-before)
+			})
+		})
+	}
+}

@@ -96,7 +96,10 @@ func (a *Attempt) commit() {
 		a.turns.release(a)
 		a.mon.Progress()
 	}
-	var undo func()
+	var (
+		undo       func()
+		recordedAt uint64
+	)
 	takeBack := func() {
 		if undo != nil && !a.pod.AttemptAbandoned() {
 			undo()
@@ -106,10 +109,10 @@ func (a *Attempt) commit() {
 	}
 	a.saved(a.checkpoint.Commit(checkpointer.Change{
 		Make: func() bool {
-			undo = a.putResults()
+			undo, recordedAt = a.putResults(), a.mon.Tick()
 			return undo != nil
 		},
-		Settled: a.reported,
+		Settled: func() bool { return a.reported(recordedAt) },
 		Undo:    takeBack,
 	}))
 	if undo != nil && a.resizing() && !a.over() && !a.plan.Accepted() {
@@ -152,9 +155,9 @@ func (a *Attempt) putResults() (undo func()) {
 }
 
 // reported is true once the plugins have reported the results, and so their effects, such as a smaller shared pool.
-func (a *Attempt) reported() bool {
+func (a *Attempt) reported(recordedAt uint64) bool {
 	for s, g := range a.results {
-		if pl := a.store.Plugin(s.Resource); pl != nil && !pl.HasReported(g) {
+		if pl := a.store.Plugin(s.Resource); pl != nil && !pl.HasReported(g, recordedAt) {
 			return false
 		}
 	}

@@ -140,7 +140,7 @@ func (s *Session) Poll() {
 		}
 		s.store.Synced(pl)
 	})
-	placementsErr := s.pollPlacements(func(g *record.Grant) bool { return !pl.HasReported(g) })
+	placementsErr := s.pollPlacements(func(g *record.Grant) bool { return g.Phase() == record.Saving })
 	supplies, err := s.endpoint.Supplies(s.ctx)
 	s.ifServing(func() {
 		if endpoint.IsUnimplemented(err) || s.succeeded(endpoint.MethodSupplies, err) {

@@ -35,12 +35,13 @@ func (r *Report) covers(g *record.Grant) bool {
 // Streaming reports whether the plugin's pushes are arriving.
 func (pl *Plugin) Streaming() bool { return pl.Report != nil && pl.Report.Pushed }
 
-// HasReported reports whether the manager has heard from the plugin since a grant.
-func (pl *Plugin) HasReported(g *record.Grant) bool {
+// HasReported reports whether the manager has heard from the plugin since a grant, which went into
+// its pod's record at the tick recordedAt. A round of polls from before that has not asked where it is.
+func (pl *Plugin) HasReported(g *record.Grant, recordedAt uint64) bool {
 	if pl.Streaming() {
 		return g.Revision == 0 || pl.Report.covers(g)
 	}
-	return pl.PolledAt > g.GrantedAt
+	return pl.PolledAt > recordedAt
 }
 
 // ApplyReport brings a pod's grants from a plugin up to its latest report.
