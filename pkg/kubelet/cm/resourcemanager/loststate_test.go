@@ -4,6 +4,7 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 	"time"
 
@@ -23,10 +24,10 @@ func guaranteed(spec *v1.Pod) *v1.Pod {
 	return spec
 }
 
-// refuseAllocate refuses one pod.
-func refuseAllocate(f *fakePlugin, name string) {
+// refuseAllocate refuses some pods.
+func refuseAllocate(f *fakePlugin, names ...string) {
 	f.on(endpoint.MethodAllocate, func(ctx context.Context, c call) error {
-		if c.request.PodName == name {
+		if slices.Contains(names, c.request.PodName) {
 			return refuse(ctx, c)
 		}
 		return nil
@@ -221,6 +222,31 @@ func TestAnOwnerThatWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
 		n.wait(time.Minute)
 		assert.Equal(t, "1", n.kernelCPUs("moved"))
 		assert.Equal(t, "0,2-7", n.kernelCPUs("shared"))
+	})
+}
+
+func TestAnOwnerThatIsForgottenWhileItWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("lost", "cpu=1"))
+		n.run(newPod("moved", "cpu=1"))
+		refuseAllocate(cpus, "lost")
+		cpus.forget()
+		n.wait(time.Minute)
+		require.NotEmpty(t, n.eventsOf("moved", notify.Crowded))
+		refuseAllocate(cpus, "lost", "moved")
+		cpus.forget()
+		n.wait(time.Minute)
+		assertAlone(t, n, "moved", "2")
+		require.Nil(t, n.add(newPod("rival", "cpu=2")))
+		n.wait(time.Minute)
+		assert.Equal(t, "2", n.kernelCPUs("moved"))
+
+		n.remove("rival")
+		n.remove("lost")
+		n.wait(time.Minute)
+		assert.Equal(t, "1", n.kernelCPUs("moved"))
+		assertAlone(t, n, "moved", "1")
 	})
 }
 

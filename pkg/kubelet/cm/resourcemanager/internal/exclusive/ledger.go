@@ -77,6 +77,10 @@ func (l *Ledger) Rule(p *record.Pod, container string, include func(*record.Gran
 	r.Barred, r.stated = l.atLeast[unheard].Difference(r.Own), l.atLeast[stated].Difference(r.Own)
 	r.spare = firstOf(defaults.Difference(l.atLeast[presumed]), machine.Difference(l.atLeast[presumed]))
 	r.wanted = cpumask.Parse(p.Values(container, include)[pluginapi.PropertyCpusetCpus])
+	if r.wanted.IsEmpty() && firm {
+		// A grant can fall into doubt before its owner has got onto the CPUs, which are the only ones kept for it.
+		r.wanted = cpumask.Parse(p.Values(container, (*record.Grant).LastWord)[pluginapi.PropertyCpusetCpus])
+	}
 	r.Granted = !r.wanted.IsEmpty()
 	if r.Granted {
 		return r

@@ -63,6 +63,8 @@ type Grant struct {
 	Doubted bool
 
 	phase GrantPhase
+	// mayLag means that the values are the checkpoint's, and the plugin has yet to confirm them.
+	mayLag bool
 	// replaces is the grant that stays in force while this one is Saving.
 	replaces *Grant
 }
@@ -89,6 +91,9 @@ func (g *Grant) InForce() *Grant {
 // Enforced reports whether a running container is kept at the grant's values.
 func (g *Grant) Enforced() bool { return g.phase == Granted }
 
+// LastWord reports whether the values are the last that the plugin gave, even if it no longer holds them.
+func (g *Grant) LastWord() bool { return !g.mayLag }
+
 // Saved takes a Saving grant to Granted.
 func (g *Grant) Saved() {
 	if g.phase == Saving {
@@ -100,7 +105,7 @@ func (g *Grant) Saved() {
 func (g *Grant) Confirm() bool {
 	restored := g.phase == Restored
 	if restored {
-		g.phase = Granted
+		g.phase, g.mayLag = Granted, false
 	}
 	return restored
 }

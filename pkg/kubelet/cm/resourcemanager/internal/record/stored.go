@@ -76,7 +76,8 @@ func (p *Pod) Restore(stored state.Pod, resources map[string]state.Resource, nod
 			p.grants[Slot{name, resource}] = &Grant{
 				Size:   request.Size{Quantity: g.Request, PodTotal: g.PodTotal, Limit: g.Limit, PodLimit: g.PodLimit},
 				Listed: true, Hint: g.Hint, Confined: g.Confined, Devices: g.Devices,
-				Entries: g.Entries, Placements: g.Placements, PlacementsStale: g.Entries != nil, phase: phase,
+				Entries: g.Entries, Placements: g.Placements, PlacementsStale: g.Entries != nil,
+				phase: phase, mayLag: phase != Granted,
 			}
 		}
 	}
