@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"testing"
 	"time"
 
@@ -115,6 +116,27 @@ func TestAReportOfAnotherQuantityIsNotBelieved(t *testing.T) {
 		}
 		assert.Equal(t, updates, n.runtime.updateCount())
 		assert.Equal(t, []string{`Resource plugin "cpu" reports 1 for container "main", to which it granted 2; asking it again`}, n.eventsOf("owner", notify.Mismatch))
+	})
+}
+
+// A call of an earlier kubelet can reach the plugin just after the one that replaces it.
+func TestAReportOfAnotherQuantityIsNotBelievedWhileTheGrantIsSaved(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, cpus *fakePlugin) {
+		overtake := sync.OnceFunc(func() {
+			cpus.change(func() { cpus.held[endpoint.Key{Pod: "owner", Container: mainContainer}] = cpuset.New(3) })
+		})
+		cpus.change(func() {
+			cpus.after = func(c call, _ any) {
+				if c.method == endpoint.MethodAllocate {
+					overtake()
+				}
+			}
+		})
+		require.Nil(t, n.add(newPod("owner", "cpu=2")))
+		n.wait(time.Minute)
+		held, _ := cpus.unitsHeld("owner", mainContainer)
+		assert.Equal(t, 2, held.Size())
+		assert.Equal(t, held.String(), n.kernelCPUs("owner"))
 	})
 }
 

@@ -140,9 +140,12 @@ func (s *Store) doubts(pl *Plugin, p *record.Pod, slot record.Slot, reported end
 	// The quantity of a shared container may be that of its pool, which is free to change.
 	_, exclusive := g.Cpusets()
 	matters := exclusive != "" || entry.Exclusive != "" || granted == g.Size.Quantity && granted != 0 && entry.Quantity != 0
-	// One that is Saving was answered a moment ago.
-	if !matters || g.Phase() == record.Saving || g.Doubted {
+	if !matters || g.Doubted {
 		return false
+	}
+	// The attempt that saves it applies the report again when it ends.
+	if g.Phase() == record.Saving {
+		return true
 	}
 	g.Doubted, p.Retry.Until, pl.restoringSince = true, time.Time{}, time.Now()
 	g.Unsettle(g.Size)
