@@ -272,6 +272,26 @@ func TestAnOwnerThatIsForgottenWhileItWaitsForOtherCPUsKeepsItsOwn(t *testing.T)
 	})
 }
 
+func TestAnOwnerThatWaitsForOtherCPUsStaysOutOfTheSharedPoolAtARestart(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		n.run(newPod("lost", "cpu=1"))
+		n.run(newPod("moved", "cpu=1"))
+		refuseAllocate(cpus, "lost")
+		cpus.forget()
+		n.wait(time.Minute)
+		require.Nil(t, n.add(newPod("next", "cpu=1")))
+		n.wait(time.Minute)
+		n.kill(n.liveInstances()[0])
+		n.restartKubelet()
+		n.wait(time.Minute)
+		n.start(cpus)
+		n.wait(time.Minute)
+		assert.Equal(t, "2", n.kernelCPUs("moved"))
+		assertAlone(t, n, "moved", "2")
+	})
+}
+
 func TestAFirstUpdateThatPredatesAReleaseMakesNoOrphan(t *testing.T) {
 	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
 		n.run(newPod("left", "cpu=1"))

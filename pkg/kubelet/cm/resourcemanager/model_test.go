@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	v1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 	runtimeapi "k8s.io/cri-api/pkg/apis/runtime/v1"
+	"k8s.io/utils/cpuset"
 	"pgregory.net/rapid"
 
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/align"
@@ -37,6 +37,8 @@ type model struct {
 	lingering []types.UID
 	// violations are found on other goroutines, which may not fail a rapid test themselves.
 	violations []string
+	// forgot means that a plugin has lost its state, and restartedSince that the kubelet has ended after that.
+	forgot, restartedSince bool
 }
 
 func TestModel(t *testing.T) {
@@ -131,17 +133,21 @@ func (m *model) checkPromise(t *rapid.T) {
 		return
 	}
 	for owner, own := range running {
-		// One whose CPUs its plugin has given away may be sent to the shared pool, and has no exclusive ones there.
-		if own.Contains(0) && regexp.MustCompile(`exclusive to another pod.* default/`+path.Dir(owner)+`\b`).MatchString(events) {
-			continue
-		}
 		for other, cpus := range running {
-			if owners[owner] && path.Dir(owner) != path.Dir(other) && !own.Intersection(cpus).IsEmpty() {
+			if owners[owner] && path.Dir(owner) != path.Dir(other) && !own.Intersection(cpus).IsEmpty() && !m.lostItsPlace(owner, own) {
 				// rapid keeps only this message of a failure that it cannot repeat.
 				t.Fatalf("%s can run on CPUs of %s: %v\n%s", other, owner, running, events)
 			}
 		}
 	}
+}
+
+// lostItsPlace reports whether a kubelet has ended while an owner waited for CPUs that were granted
+// twice. The checkpoint names only those, so the next kubelet cannot keep others off the ones that it is on.
+func (m *model) lostItsPlace(owner string, on cpuset.CPUSet) bool {
+	uid, container, _ := strings.Cut(owner, "/")
+	granted := m.checkpoint().Pods[types.UID(uid)].Containers[container].Grants[cpu].Entries[cpu].Value
+	return m.restartedSince && granted != on.String()
 }
 
 func (m *model) addPod(t *rapid.T) {
@@ -224,12 +230,14 @@ func (m *model) pluginFault(t *rapid.T) {
 		plugin.on(method, refuse)
 	case "forget":
 		plugin.forget()
+		m.forgot = true
 	}
 }
 
 func (m *model) toggleDisk(t *rapid.T) { m.diskFails.Store(rapid.Bool().Draw(t, "fails")) }
 
 func (m *model) kubeletProcess(t *rapid.T) {
+	m.restartedSince = m.forgot
 	switch rapid.SampledFrom([]string{"restart", "kill", "kill in a call", "reboot"}).Draw(t, "how") {
 	case "restart":
 		m.restartKubelet()

@@ -32,7 +32,8 @@ func (r Rule) Keeps() bool { return r.wanted.IsEmpty() }
 // Target returns the CPUs for a container that is on these now, and would be on home if none were barred.
 func (r Rule) Target(now, home cpumask.Set) cpumask.Set {
 	wanted := firstOf(r.wanted, home)
-	target := firstOf(wanted.Difference(r.Barred), wanted.Difference(r.stated), r.spare, wanted)
+	// An owner that must leave all that it has was on its way to its own when the kubelet restarted.
+	target := firstOf(wanted.Difference(r.Barred), wanted.Difference(r.stated), r.Firm, r.spare, wanted)
 	if r.noWider {
 		return firstOf(target.Intersection(now), target)
 	}
