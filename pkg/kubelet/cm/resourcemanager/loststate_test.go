@@ -226,14 +226,19 @@ func TestADeletedPodThatStillRunsStopsNoGrowth(t *testing.T) {
 	})
 }
 
+// grantOneCPUTwice leaves the pod "moved" on CPU 2, waiting for CPU 1, which "lost" still runs on.
+func grantOneCPUTwice(n *node, cpus *fakePlugin) {
+	n.run(newPod("shared"))
+	n.run(newPod("lost", "cpu=1"))
+	n.run(newPod("moved", "cpu=1"))
+	refuseAllocate(cpus, "lost")
+	cpus.forget()
+	n.wait(time.Minute)
+}
+
 func TestAnOwnerThatWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
 	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
-		n.run(newPod("shared"))
-		n.run(newPod("lost", "cpu=1"))
-		n.run(newPod("moved", "cpu=1"))
-		refuseAllocate(cpus, "lost")
-		cpus.forget()
-		n.wait(time.Minute)
+		grantOneCPUTwice(n, cpus)
 		require.Equal(t, "1", n.kernelCPUs("lost"))
 		require.NotEmpty(t, n.eventsOf("moved", notify.Crowded))
 		n.run(newPod("late"))
@@ -249,12 +254,7 @@ func TestAnOwnerThatWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
 
 func TestAnOwnerThatIsForgottenWhileItWaitsForOtherCPUsKeepsItsOwn(t *testing.T) {
 	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
-		n.run(newPod("shared"))
-		n.run(newPod("lost", "cpu=1"))
-		n.run(newPod("moved", "cpu=1"))
-		refuseAllocate(cpus, "lost")
-		cpus.forget()
-		n.wait(time.Minute)
+		grantOneCPUTwice(n, cpus)
 		require.NotEmpty(t, n.eventsOf("moved", notify.Crowded))
 		refuseAllocate(cpus, "lost", "moved")
 		cpus.forget()
@@ -274,12 +274,7 @@ func TestAnOwnerThatIsForgottenWhileItWaitsForOtherCPUsKeepsItsOwn(t *testing.T)
 
 func TestAnOwnerThatWaitsForOtherCPUsStaysOutOfTheSharedPoolAtARestart(t *testing.T) {
 	withCPUPlugin(t, true, func(t *testing.T, n *node, cpus *fakePlugin) {
-		n.run(newPod("shared"))
-		n.run(newPod("lost", "cpu=1"))
-		n.run(newPod("moved", "cpu=1"))
-		refuseAllocate(cpus, "lost")
-		cpus.forget()
-		n.wait(time.Minute)
+		grantOneCPUTwice(n, cpus)
 		require.Nil(t, n.add(newPod("next", "cpu=1")))
 		n.wait(time.Minute)
 		n.kill(n.liveInstances()[0])
