@@ -65,7 +65,8 @@ func (c *Container) reach() cpumask.Set {
 	if c.phase == created {
 		return cpumask.Set{}
 	}
-	return c.now.Union(c.sending, c.unanswered)
+	// One with no cgroup gets onto the exclusive CPUs that it was let onto only when the runtime is told.
+	return c.now.Union(c.sending, c.unanswered, c.target.Intersection(c.rule.Firm))
 }
 
 func (c *Container) told() bool { return !c.untold && c.stored != nil && *c.stored == c.cpus }
@@ -91,7 +92,7 @@ func (f *Fence) look(c *Container) bool {
 		cpus, err := c.kernel.CPUs()
 		if errors.Is(err, fs.ErrNotExist) {
 			// It has exited.
-			c.now, c.sending, c.unanswered = cpumask.Set{}, cpumask.Set{}, cpumask.Set{}
+			c.now, c.target, c.sending, c.unanswered = cpumask.Set{}, cpumask.Set{}, cpumask.Set{}, cpumask.Set{}
 			return false
 		}
 		// Offline CPUs stay in the list on cgroup v2.

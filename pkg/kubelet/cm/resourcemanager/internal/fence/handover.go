@@ -6,8 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/sets"
-
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/exclusive"
 )
@@ -75,9 +73,13 @@ func (f *Fence) grow() {
 				grown = true
 			}
 		}
-	}
-	for c := range f.waitingForEachOther() {
-		f.letIn(c)
+		if grown {
+			continue
+		}
+		for c := range f.waitingForEachOther() {
+			f.letIn(c)
+			grown = true
+		}
 	}
 }
 
@@ -103,26 +105,6 @@ func (f *Fence) keptFrom(c *Container) (kept cpumask.Set) {
 		}
 	}
 	return kept.Difference(c.rule.Own)
-}
-
-// waitingForEachOther returns the containers that can only grow together, as when two trade places.
-func (f *Fence) waitingForEachOther() sets.Set[*Container] {
-	circle := f.growing.Clone()
-	for size := -1; size != len(circle); {
-		size = len(circle)
-		for c := range circle {
-			gains := c.gains()
-			if _, members := f.crowdOn(gains, c.key); slices.ContainsFunc(members, func(other *Container) bool {
-				if !circle.Has(other) {
-					return time.Since(c.growsSince) < Patience || f.rivals(other, gains, c.key)
-				}
-				return !other.goal().Union(other.sending, other.unanswered).Intersection(gains).IsEmpty()
-			}) {
-				circle.Delete(c)
-			}
-		}
-	}
-	return circle
 }
 
 // givesUp reports whether a container stops waiting for a crowd, and grows in spite of it.
