@@ -37,8 +37,10 @@ type model struct {
 	lingering []types.UID
 	// violations are found on other goroutines, which may not fail a rapid test themselves.
 	violations []string
-	// forgot means that a plugin has lost its state, and restartedSince that the kubelet has ended after that.
-	forgot, restartedSince bool
+	// cpusForgotten means that the CPU plugin has lost its state.
+	cpusForgotten bool
+	// unprotected holds, by container, the CPUs that it may have to share because a kubelet ended while one was granted twice.
+	unprotected map[string]cpuset.CPUSet
 }
 
 func TestModel(t *testing.T) {
@@ -68,7 +70,7 @@ func TestModel(t *testing.T) {
 }
 
 func newModel(t *rapid.T, dir string) *model {
-	m := &model{node: newNode(t, dir), plugins: []*fakePlugin{newFakePlugin(cpu), newFakePlugin(nic)}}
+	m := &model{node: newNode(t, dir), plugins: []*fakePlugin{newFakePlugin(cpu), newFakePlugin(nic)}, unprotected: map[string]cpuset.CPUSet{}}
 	m.config.Settings.FailurePolicies = map[string]string{cpu: string(PolicyWait), nic: string(PolicyWait)}
 	m.config.TopologyScope = rapid.SampledFrom([]string{"container", align.ScopePod}).Draw(t, "scope")
 	m.config.TopologyPolicy = rapid.SampledFrom([]string{"restricted", align.PolicyNone}).Draw(t, "policy")
@@ -134,20 +136,32 @@ func (m *model) checkPromise(t *rapid.T) {
 	}
 	for owner, own := range running {
 		for other, cpus := range running {
-			if owners[owner] && path.Dir(owner) != path.Dir(other) && !own.Intersection(cpus).IsEmpty() && !m.lostItsPlace(owner, own) {
+			if owners[owner] && path.Dir(owner) != path.Dir(other) && !own.Intersection(cpus).IsSubsetOf(m.unprotected[owner]) {
 				// rapid keeps only this message of a failure that it cannot repeat.
-				t.Fatalf("%s can run on CPUs of %s: %v\n%s", other, owner, running, events)
+				t.Fatalf("%s can run on CPUs of %s: %v, unprotected: %v\n%s", other, owner, running, m.unprotected, events)
 			}
 		}
 	}
 }
 
-// lostItsPlace reports whether a kubelet has ended while an owner waited for CPUs that were granted
-// twice. The checkpoint names only those, so the next kubelet cannot keep others off the ones that it is on.
-func (m *model) lostItsPlace(owner string, on cpuset.CPUSet) bool {
-	uid, container, _ := strings.Cut(owner, "/")
-	granted := m.checkpoint().Pods[types.UID(uid)].Containers[container].Grants[cpu].Entries[cpu].Value
-	return m.restartedSince && granted != on.String()
+// endKubelet kills the kubelet, and notes what the next cannot tell from the checkpoint: which of two
+// owners has a CPU that was granted twice, and which CPUs an owner is on while it waits for another to leave.
+func (m *model) endKubelet() {
+	if m.killKubelet(); !m.cpusForgotten {
+		return
+	}
+	stored, running := m.checkpoint(), m.runsOn()
+	granted := func(name string) cpuset.CPUSet {
+		return cpusOf(stored.Pods[types.UID(path.Dir(name))].Containers[path.Base(name)].Grants[cpu].Entries[cpu].Value)
+	}
+	for owner, on := range running {
+		for rival, rivalOn := range running {
+			own, rivals := granted(owner), granted(rival)
+			if rival != owner && !rivals.IsEmpty() && !own.Intersection(rivals.Union(rivalOn)).IsEmpty() {
+				m.unprotected[owner] = m.unprotected[owner].Union(own.Intersection(rivals), on.Difference(own))
+			}
+		}
+	}
 }
 
 func (m *model) addPod(t *rapid.T) {
@@ -230,19 +244,19 @@ func (m *model) pluginFault(t *rapid.T) {
 		plugin.on(method, refuse)
 	case "forget":
 		plugin.forget()
-		m.forgot = true
+		m.cpusForgotten = m.cpusForgotten || plugin.name == cpu
 	}
 }
 
 func (m *model) toggleDisk(t *rapid.T) { m.diskFails.Store(rapid.Bool().Draw(t, "fails")) }
 
 func (m *model) kubeletProcess(t *rapid.T) {
-	m.restartedSince = m.forgot
 	switch rapid.SampledFrom([]string{"restart", "kill", "kill in a call", "reboot"}).Draw(t, "how") {
 	case "restart":
-		m.restartKubelet()
+		m.endKubelet()
+		m.startKubelet()
 	case "kill":
-		m.killKubelet()
+		m.endKubelet()
 	case "kill in a call":
 		if m.m == nil {
 			m.startKubelet()
@@ -252,9 +266,11 @@ func (m *model) kubeletProcess(t *rapid.T) {
 		plugin.on(method, func(context.Context, call) error { cancel(); return nil })
 		m.addPod(t)
 		plugin.heal()
-		m.restartKubelet()
+		m.endKubelet()
+		m.startKubelet()
 	case "reboot":
 		m.powerOff()
+		clear(m.unprotected)
 		m.startKubelet()
 	}
 }
