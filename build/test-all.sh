@@ -15,7 +15,7 @@ step() {
 	local start=$SECONDS outcome=passed log=$logs/$1-$2.log
 	echo "==> make $2 K8S=$1, logged in ${log#"$root/"}"
 	make -C "$root" --no-print-directory "$2" K8S="$1" &>"$log" || outcome=FAILED failed=1
-	results+=("$(printf '%-9s %-20s %-7s %5d s' "$1" "$2" $outcome $((SECONDS - start)))")
+	results+=("$(printf '%-14s %-20s %-7s %5d s' "$1" "$2" $outcome $((SECONDS - start)))")
 	echo "${results[-1]}"
 }
 
