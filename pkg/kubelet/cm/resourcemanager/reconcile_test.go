@@ -13,6 +13,7 @@ import (
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/endpoint"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/notify"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/record"
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/session"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/state"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
 )
@@ -251,7 +252,22 @@ func TestANewPodDoesNotWaitForThePlacementsOfThePoolThatItShrinks(t *testing.T) 
 		start := time.Now()
 		require.Nil(t, n.add(newPod("owner", "cpu=2")))
 		assert.Equal(t, callTakes, time.Since(start))
-		n.wait(shared * callTakes)
+		n.wait(session.PlacementsDelay - time.Millisecond)
+		assert.Len(t, cpus.callsTo(endpoint.MethodPlacements), before+1, "the CPUs are left to its start")
+		n.wait(time.Millisecond + shared*callTakes)
 		assert.Len(t, cpus.callsTo(endpoint.MethodPlacements), before+1+shared)
+	})
+}
+
+func TestARunOfOwnersDoesNotKeepThePoolsPlacementsFromBeingAsked(t *testing.T) {
+	withCPUPlugin(t, false, func(t *testing.T, n *node, cpus *fakePlugin) {
+		n.run(newPod("shared"))
+		before := len(cpus.callsTo(endpoint.MethodPlacements))
+		const owners = 4
+		for i := range owners {
+			require.Nil(t, n.add(newPod(fmt.Sprint("owner", i), "cpu=1")))
+			n.wait(session.PlacementsDelay / owners)
+		}
+		assert.Len(t, cpus.callsTo(endpoint.MethodPlacements), before+owners+1)
 	})
 }

@@ -38,6 +38,8 @@ type Session struct {
 	endpoint   *endpoint.Endpoint
 	// failing holds the methods whose last call failed, so that each run of failures is reported once.
 	failing sets.Set[string]
+	// placementsDue is set while questions about placements are put off.
+	placementsDue time.Time
 }
 
 // New returns a Session with a plugin's present endpoint. The lock must be held.
@@ -57,7 +59,11 @@ func (s *Session) Reconcile(period time.Duration) {
 			}
 		}
 		s.Poll()
-		monitor.Sleep(s.ctx, period, s.plugin.PollWanted)
+		rest := period
+		if !s.placementsDue.IsZero() {
+			rest = min(rest, time.Until(s.placementsDue))
+		}
+		monitor.Sleep(s.ctx, rest, s.plugin.PollWanted)
 	}
 }
 
@@ -140,7 +146,8 @@ func (s *Session) Poll() {
 		}
 		s.store.Synced(pl)
 	})
-	placementsErr := s.pollPlacements(func(g *record.Grant) bool { return g.Phase() == record.Saving })
+	fresh := s.unplaced(func(g *record.Grant) bool { return g.Phase() == record.Saving })
+	placementsErr := s.pollPlacements(fresh)
 	supplies, err := s.endpoint.Supplies(s.ctx)
 	s.ifServing(func() {
 		if endpoint.IsUnimplemented(err) || s.succeeded(endpoint.MethodSupplies, err) {
@@ -149,39 +156,11 @@ func (s *Session) Poll() {
 		pl.PolledAt = r.Began
 	})
 	// A new grant's pod waits for the above, but not for a call about each container whose pool it has changed.
-	if placementsErr == nil || endpoint.KindOf(placementsErr) != endpoint.Outage {
-		placementsErr = s.pollPlacements(record.AnyGrant)
+	others := s.unplaced(record.AnyGrant)
+	if !s.putOffPlacements(len(fresh) > 0 && len(others) > 0) && (placementsErr == nil || endpoint.KindOf(placementsErr) != endpoint.Outage) {
+		placementsErr = s.pollPlacements(others)
 	}
 	s.ifServing(func() { s.succeeded(endpoint.MethodPlacements, placementsErr) })
-}
-
-// pollPlacements asks about those of the changed grants that include accepts, so that reads never have to.
-func (s *Session) pollPlacements(include func(*record.Grant) bool) (failed error) {
-	stale := map[endpoint.Key]*record.Grant{}
-	s.ifServing(func() {
-		for p := range s.store.Pods() {
-			for slot, g := range p.Grants() {
-				if slot.Resource == s.plugin.Name && g.PlacementsStale && !g.InDoubt() && include(g) {
-					stale[endpoint.Key{Pod: p.UID, Container: slot.Container}] = g
-				}
-			}
-		}
-	})
-	for key, g := range stale {
-		placements, err := s.endpoint.Placements(s.ctx, key.Pod, key.Container)
-		if err != nil && !endpoint.IsUnimplemented(err) {
-			if failed = err; endpoint.KindOf(err) == endpoint.Outage {
-				break
-			}
-			continue
-		}
-		s.ifServing(func() {
-			if p := s.store.Pod(key.Pod); p != nil && s.store.SetPlacements(g, placements) {
-				s.store.Changed(p)
-			}
-		})
-	}
-	return failed
 }
 
 // succeeded takes the result of a call, and reports the first of a run of failures. The lock must be held.
