@@ -150,6 +150,29 @@ func TestARunOfOwnersDoesNotKeepTheRuntimeFromBeingTold(t *testing.T) {
 	})
 }
 
+func TestTheRuntimeIsNotToldOfAMoveThatWasTakenBack(t *testing.T) {
+	withEitherCPUPlugin(t, func(t *testing.T, n *node, _ *fakePlugin) {
+		// The runtime is given four updates at a time.
+		const shared, underWay = 10, 4
+		var resumes []func()
+		for i := range shared {
+			n.run(newPod(fmt.Sprint("shared", i)))
+			resumes = append(resumes, n.runtime.stall(types.UID(fmt.Sprint("shared", i))))
+		}
+		require.Nil(t, n.add(newPod("owner", "cpu=2")))
+		n.remove("owner")
+		for _, resume := range resumes {
+			resume()
+		}
+		n.wait(time.Minute)
+		for i := range shared {
+			assert.Equal(t, "0-7", n.kernelCPUs(types.UID(fmt.Sprint("shared", i))))
+			assert.Equal(t, "0-7", n.cpus(types.UID(fmt.Sprint("shared", i))))
+		}
+		assert.EqualValues(t, 2*underWay, n.runtime.updateCount())
+	})
+}
+
 func TestAContainerThatIsBeingCreatedNeverStartsOnATakenCPU(t *testing.T) {
 	withEitherCPUPlugin(t, func(t *testing.T, n *node, _ *fakePlugin) {
 		n.onCreate = func(spec *v1.Pod) {
@@ -256,6 +279,19 @@ func TestATrespasserIsMovedBackAndReported(t *testing.T) {
 		n.wait(auditEvery * period)
 		assert.Equal(t, "0,2-7", n.kernelCPUs("shared"))
 		assert.Len(t, n.eventsOf("shared", notify.Repaired), 1)
+	})
+}
+
+func TestATrespasserIsMovedBackBeforeALateOwnerIsCreated(t *testing.T) {
+	withCPUPlugin(t, true, func(t *testing.T, n *node, _ *fakePlugin) {
+		n.run(newPod("shared"))
+		owner := newPod("owner", "cpu=1")
+		n.run(owner)
+		require.NoError(t, os.WriteFile(n.runtime.kernel.file(n.runtime.latest("shared", mainContainer)), []byte("0-7"), 0o644))
+		n.wait(fence.LookLasts)
+		require.Equal(t, "0-7", n.kernelCPUs("shared"))
+		require.NoError(t, n.m.PreCreate(owner, mainContainer, &runtimeapi.LinuxContainerResources{}))
+		assert.Equal(t, "0,2-7", n.kernelCPUs("shared"))
 	})
 }
 

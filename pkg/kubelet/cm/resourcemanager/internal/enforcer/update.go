@@ -123,11 +123,12 @@ func (e *Enforcer) sync(ctx context.Context, c *container, audit bool) error {
 		maps.Copy(c.actual, found)
 	}
 	wanted.Fit(c.actual)
+	actual := c.actual
 	if fenced.Untold {
-		delete(c.actual, pluginapi.PropertyCpusetCpus)
+		actual = actual.Select(func(property string) bool { return property != pluginapi.PropertyCpusetCpus })
 	}
 
-	if changes := wanted.NotIn(c.actual); len(changes) > 0 {
+	if changes := wanted.NotIn(actual); len(changes) > 0 {
 		if fenced.InPlace && onlyCPUs(changes) && e.headStarts.putOff(c.key) {
 			if written {
 				// What follows a write is still to do.
@@ -135,6 +136,7 @@ func (e *Enforcer) sync(ctx context.Context, c *container, audit bool) error {
 			}
 			return errPutOff
 		}
+		c.actual = actual
 		if err := e.update(ctx, c, wanted); err != nil {
 			if fenced.Untold {
 				// Until the runtime takes them, a reload of systemd must not bring back the old CPUs. The retry repeats this.

@@ -28,6 +28,8 @@ type Container struct {
 	// stored is what the runtime has, if that is known. suspect means that it should be asked again.
 	stored  *string
 	suspect bool
+	// agreed is what it has confirmed, until it or systemd is sent something else.
+	agreed string
 	// sending is where the update that is under way may put it, and unanswered where those that timed out may.
 	sending, unanswered cpumask.Set
 
@@ -42,6 +44,8 @@ type Container struct {
 	roams bool
 	// strayed is where something else had put it, if the Fence has moved it back.
 	strayed string
+	// seenAt is when now was read from its cgroup.
+	seenAt time.Time
 	// growsSince is when it began to wait for more CPUs.
 	growsSince time.Time
 	// kept holds the exclusive CPUs that its plugin has taken back, and that it stays on during that wait.
@@ -95,6 +99,7 @@ func (f *Fence) look(c *Container) bool {
 			c.now, c.target, c.sending, c.unanswered = cpumask.Set{}, cpumask.Set{}, cpumask.Set{}, cpumask.Set{}
 			return false
 		}
+		c.seenAt = time.Now()
 		// Offline CPUs stay in the list on cgroup v2.
 		if c.now = cpus.Intersection(c.rule.Machine); err != nil || c.now.IsEmpty() {
 			c.now = c.rule.Machine
@@ -171,7 +176,8 @@ func (f *Fence) move(c *Container, target cpumask.Set) {
 			}
 			c.now = target
 		}
-		c.untold = c.untold || changed
+		// One that is back before the runtime has heard of its move, as when an owner is replaced, needs no update.
+		c.untold = (c.untold || changed) && (c.cpus != c.agreed || !c.now.Equals(target))
 	}
 	if c.phase == running && (c.cpus != before || changed && c.untold) {
 		f.hooks.Tell(c.key)

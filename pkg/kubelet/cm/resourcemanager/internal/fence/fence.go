@@ -28,6 +28,9 @@ import (
 // Patience is how long an owner waits for a container that should leave its CPUs.
 const Patience = 5 * time.Second
 
+// LookLasts is how long an owner trusts what was last seen of a cgroup. It has mostly just had them all moved.
+const LookLasts = 500 * time.Millisecond
+
 // Key names a container across its restarts.
 type Key struct {
 	Pod       types.UID
@@ -77,7 +80,7 @@ func (f *Fence) Run(ctx context.Context) { f.wanted.Serve(ctx, func() { f.with(f
 
 // Created adds a container that was created with these CPUs, and has yet to start.
 func (f *Fence) Created(key Key, id, cpus string) *Container {
-	return f.add(&Container{key: key, id: id, phase: created, cpus: cpus, stored: &cpus, roams: true})
+	return f.add(&Container{key: key, id: id, phase: created, cpus: cpus, stored: &cpus, agreed: cpus, roams: true})
 }
 
 // Found adds a container that runs.
@@ -194,7 +197,7 @@ func (f *Fence) Started(c *Container) {
 
 // Stored takes the CPUs that the runtime has for a container.
 func (f *Fence) Stored(c *Container, cpus string) {
-	f.update(c, func() { c.stored, c.suspect = &cpus, false })
+	f.update(c, func() { c.stored, c.agreed, c.suspect = &cpus, "", false })
 }
 
 // Status returns what the runtime should be told of a container, or asked.
@@ -236,7 +239,7 @@ func (f *Fence) Send(c *Container, send func(cpus string) error) (err error) {
 			c.unanswered = cpumask.Set{}
 		}
 		if err == nil && cpus != "" {
-			c.stored, c.untold = &cpus, c.untold && c.cpus != cpus
+			c.stored, c.agreed, c.untold = &cpus, cpus, c.untold && c.cpus != cpus
 		}
 	})
 	return err
@@ -246,7 +249,11 @@ func (f *Fence) Send(c *Container, send func(cpus string) error) (err error) {
 // it is passed count as the container's until it returns.
 func (f *Fence) Write(c *Container, write func(cpus string)) {
 	var cpus string
-	f.with(func() { cpus, c.sending = c.cpus, c.parse(c.cpus) })
+	f.with(func() {
+		if cpus, c.sending = c.cpus, c.parse(c.cpus); cpus != c.agreed {
+			c.agreed = ""
+		}
+	})
 	write(cpus)
 	f.update(c, func() { c.sending = cpumask.Set{} })
 	// What the call left is no drift.

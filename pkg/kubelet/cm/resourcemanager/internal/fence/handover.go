@@ -121,13 +121,24 @@ func (f *Fence) givesUp(c *Container, crowd Crowd, members []*Container) bool {
 	return !crowd.Rival
 }
 
+// lookAgain finds the containers that something else has moved onto some CPUs, and those on them that have exited.
+func (f *Fence) lookAgain(cpus cpumask.Set) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for c := range f.containers {
+		if time.Since(c.seenAt) >= LookLasts || !c.reach().Intersection(cpus).IsEmpty() {
+			f.outdated.Insert(c)
+		}
+	}
+	f.wanted.Send()
+}
+
 // Await waits until no other container can be on the exclusive CPUs of one that is to be
 // created, or for Patience. It returns who still can.
 func (f *Fence) Await(ctx context.Context, owner Key, rule exclusive.Rule) Crowd {
 	ctx, cancel := context.WithTimeout(ctx, Patience)
 	defer cancel()
-	// A container that something else has moved is only seen when it is looked at.
-	f.ChangedAll()
+	f.with(func() { f.lookAgain(rule.Own) })
 	for first := true; ; first = false {
 		var (
 			crowd    Crowd

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/cpumask"
 )
 
 // waitingForEachOther returns the containers that can only grow together, as when two trade places.
@@ -13,8 +15,9 @@ func (f *Fence) waitingForEachOther() sets.Set[*Container] {
 	for len(circle) > 0 {
 		unblocked, awaited := sets.New[*Container](), sets.New[*Container]()
 		for c := range circle {
-			_, members := f.crowdOn(c.gains(), c.key)
-			if !slices.ContainsFunc(members, func(member *Container) bool { return f.blocks(member, c, circle) }) {
+			gains := c.gains()
+			_, members := f.crowdOn(gains, c.key)
+			if !slices.ContainsFunc(members, func(member *Container) bool { return f.blocks(member, c, gains, circle) }) {
 				unblocked.Insert(c)
 				awaited.Insert(members...)
 			}
@@ -31,12 +34,12 @@ func (f *Fence) waitingForEachOther() sets.Set[*Container] {
 	return circle
 }
 
-// blocks reports whether a member of a container's crowd would keep it waiting even if the whole circle moved.
-func (f *Fence) blocks(member, c *Container, circle sets.Set[*Container]) bool {
+// blocks reports whether a member of the crowd on a container's gains would keep it waiting even if the whole circle moved.
+func (f *Fence) blocks(member, c *Container, gains cpumask.Set, circle sets.Set[*Container]) bool {
 	if !circle.Has(member) {
-		return time.Since(c.growsSince) < Patience || f.rivals(member, c.gains(), c.key)
+		return time.Since(c.growsSince) < Patience || f.rivals(member, gains, c.key)
 	}
-	return !member.goal().Union(member.sending, member.unanswered).Intersection(c.gains()).IsEmpty()
+	return !member.goal().Union(member.sending, member.unanswered).Intersection(gains).IsEmpty()
 }
 
 // contender returns a container that would gain a CPU which is exclusive to another pod in the circle too, or nil.
