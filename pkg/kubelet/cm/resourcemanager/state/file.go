@@ -1,7 +1,6 @@
 package state
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -16,8 +15,8 @@ const FileName = "kubelet_qrm_checkpoint"
 // File is the checkpoint on disk. It is not safe for concurrent use.
 type File struct {
 	path string
-	// written is the file's contents, when they are known.
-	written []byte
+	// written is the checksum of the file's contents, when they are known.
+	written string
 	// backup, if set, is where the present file must be kept before it is replaced.
 	backup string
 }
@@ -45,7 +44,7 @@ func Open(dir string) (*File, *Checkpoint, *Recovery) {
 		checkpoint, err = Decode(contents)
 	}
 	if err == nil {
-		file.written = contents
+		file.written = checksum(contents)
 		return file, checkpoint, nil
 	}
 
@@ -68,14 +67,15 @@ func (f *File) Save(checkpoint *Checkpoint) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	if bytes.Equal(contents, f.written) {
+	sum := checksum(contents)
+	if sum == f.written {
 		return false, nil
 	}
-	f.written = nil
+	f.written = ""
 	if err := f.replace(contents); err != nil {
 		return false, err
 	}
-	f.written = contents
+	f.written = sum
 	return true, nil
 }
 

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"unicode"
 
-	"k8s.io/utils/cpuset"
-
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/internal/machine"
 	"github.com/kubeletresourceplugins/kubelet-resource-plugins/pkg/kubelet/cm/resourcemanager/numa"
 	pluginapi "github.com/kubeletresourceplugins/kubelet-resource-plugins/staging/resourceplugin/api/v1alpha1"
@@ -31,7 +29,7 @@ type Checker struct {
 
 func (c *Checker) machine() validation.Machine {
 	m := c.Machine.Current()
-	return validation.Machine{CPUs: m.CPUs, Nodes: cpuset.New(m.Nodes.Nodes()...), Cgroups: c.Cgroups}
+	return validation.Machine{CPUs: m.CPUs, Nodes: m.NodeSet, Cgroups: c.Cgroups}
 }
 
 // Text makes a plugin's message fit for logs, events and pod status.

@@ -21,6 +21,8 @@ type Machine struct {
 	// CPUs and Nodes are all that have been online. A plugin may take a while to notice one that has gone.
 	CPUs  cpuset.CPUSet
 	Nodes numa.Mask
+	// NodeSet is Nodes, in the form that every answer is checked against.
+	NodeSet cpuset.CPUSet
 	// Online holds the CPUs that are so now.
 	Online cpuset.CPUSet
 	// Usable holds those of them that pods can run on.
@@ -43,7 +45,7 @@ type Follower struct {
 // Follow starts from what the kubelet found. system is /sys/devices/system, or nil for a machine that never changes.
 // New CPUs count only if allow can let pods use them: the kernel ignores a cpuset outside its parent's.
 func Follow(found Machine, system fs.FS, allow func(cpuset.CPUSet) bool) *Follower {
-	found.Online, found.Usable = found.CPUs, cpumask.From(found.CPUs)
+	found.Online, found.Usable, found.NodeSet = found.CPUs, cpumask.From(found.CPUs), cpuset.New(found.Nodes.Nodes()...)
 	return &Follower{system: system, allow: allow, current: found}
 }
 
@@ -83,6 +85,7 @@ func (f *Follower) Refresh() {
 			m.CPUNodes[cpu] = node
 		}
 	}
+	m.NodeSet = cpuset.New(m.Nodes.Nodes()...)
 	f.current, f.seen = m, seen
 }
 

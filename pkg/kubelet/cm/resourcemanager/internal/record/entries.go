@@ -55,7 +55,24 @@ func ReportedEntries(old, reported map[string]state.Entry) map[string]state.Entr
 			entries[name] = entry
 		}
 	}
+	// The report is kept too, and even a map of one entry takes a kilobyte.
+	if Repeats(reported, entries) {
+		return reported
+	}
 	return entries
+}
+
+// Repeats reports whether a report names every entry and changes none, as nearly all do.
+func Repeats(old, reported map[string]state.Entry) bool {
+	for name, entry := range reported {
+		last, found := old[name]
+		if !found || entry.Property != last.Property || entry.Value != last.Value || entry.Exclusive != last.Exclusive || entry.Quantity != last.Quantity ||
+			entry.Envs != nil && !maps.Equal(entry.Envs, last.Envs) || entry.Annotations != nil && !maps.Equal(entry.Annotations, last.Annotations) ||
+			entry.Mounts != nil && !slices.Equal(entry.Mounts, last.Mounts) || entry.Devices != nil && !slices.Equal(entry.Devices, last.Devices) {
+			return false
+		}
+	}
+	return len(reported) == len(old)
 }
 
 // EmptiedCpuset complains if a report takes a cpuset away, which CRI cannot do.

@@ -101,6 +101,11 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 	if reported.Err == nil && s.doubts(pl, p, slot, reported) {
 		return true
 	}
+	// What is in force has been checked.
+	if reported.Err == nil && !pl.Report.Pushed && g.Listed && g.Phase() == record.Granted && record.Repeats(g.Entries, reported.Entries) {
+		s.notifier.Resolved(p, topic)
+		return false
+	}
 	entries := record.ReportedEntries(g.Entries, reported.Entries)
 	err := cmp.Or(reported.Err, pl.endpoint.Invalid(method, record.Conflict(slot, entries, p.Grants())))
 	// A policy that was made lenient since no longer binds.
@@ -121,9 +126,10 @@ func (s *Store) updateGrant(pl *Plugin, p *record.Pod, slot record.Slot, reporte
 		g.Listed, changed = true, true
 	}
 	if !reflect.DeepEqual(entries, g.Entries) {
-		g.Entries, g.PlacementsStale, changed = entries, true, true
+		g.PlacementsStale, changed = true, true
 		s.checkpoint.Changed()
 	}
+	g.Entries = entries
 	return pl.Report.Pushed && s.SetPlacements(g, reported.Placements) || changed
 }
 
