@@ -11,11 +11,13 @@ import (
 )
 
 // cpuPolicy gives NUMA-bound pods the highest free CPUs of their nodes. The
-// other nodes' CPUs are pooled: the last for reclaimed_cores, the rest for
+// other CPUs are pooled: the last for reclaimed_cores, the rest for
 // shared_cores and system_cores.
 type cpuPolicy struct {
 	machine machine
 	rampUp  time.Duration
+	// wholeNodes leaves those pods' nodes out of the pools.
+	wholeNodes bool
 }
 
 func (cpuPolicy) resource() string { return "cpu" }
@@ -61,9 +63,16 @@ func (c cpuPolicy) place(held grants, want *grant, nodes []uint64) error {
 	return nil
 }
 
-// cpus is empty for a request of zero, and once NUMA-bound pods are on every node.
+func (c cpuPolicy) pooled(held grants) cpuset.CPUSet {
+	if c.wholeNodes {
+		return held.unbound(c.machine).cpus()
+	}
+	return c.free(held)
+}
+
+// cpus is empty for a request of zero, and once NUMA-bound pods have left nothing to pool.
 func (c cpuPolicy) cpus(held grants, g *grant) cpuset.CPUSet {
-	pooled := held.unbound(c.machine).cpus().ToSlice()
+	pooled := c.pooled(held).ToSlice()
 	switch {
 	case g.Bound:
 		return cpuset.MustParse(g.CPUs)

@@ -8,9 +8,11 @@ import (
 	"k8s.io/kubernetes/pkg/kubelet/cm/cpuset"
 )
 
-// memoryPolicy binds NUMA-bound pods to their nodes, and keeps the others off those.
+// memoryPolicy binds NUMA-bound pods to their nodes.
 type memoryPolicy struct {
 	machine machine
+	// wholeNodes keeps the other pods off those.
+	wholeNodes bool
 }
 
 func (memoryPolicy) resource() string { return "memory" }
@@ -48,9 +50,11 @@ func (m memoryPolicy) place(held grants, want *grant, nodes []uint64) error {
 }
 
 func (m memoryPolicy) entries(held grants, g *grant, poll bool) entries {
-	nodes := held.unbound(m.machine)
+	nodes := m.machine
 	if g.Bound {
-		nodes = m.machine.among(g.Nodes)
+		nodes = nodes.among(g.Nodes)
+	} else if m.wholeNodes {
+		nodes = held.unbound(nodes)
 	}
 	mems := cpuset.NewBuilder()
 	for _, node := range nodes {

@@ -51,6 +51,8 @@ type plugin struct {
 
 	mu   sync.Mutex
 	held grants
+	// unsaved means that held may differ from the file.
+	unsaved bool
 }
 
 func newPlugin(name string, policy policy, stateDir string, record bool) (*plugin, error) {
@@ -75,13 +77,16 @@ func (p *plugin) ResourceName() string { return p.policy.resource() }
 func (p *plugin) Start() error         { return nil }
 func (p *plugin) Stop() error          { return nil }
 
-// call runs one method under the lock, saves the state, and appends a line about it for specs to read.
+// call runs one method under the lock, saves what it has changed, and appends a line about it for specs to read.
 func call[Reply any](p *plugin, method string, request any, handle func() (*Reply, error)) (*Reply, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	reply, err := handle()
-	if saveErr := p.held.save(p.statePath); saveErr != nil {
-		return nil, saveErr
+	if p.unsaved {
+		if saveErr := p.held.save(p.statePath); saveErr != nil {
+			return nil, saveErr
+		}
+		p.unsaved = false
 	}
 	if p.calls == nil {
 		return reply, err
@@ -176,6 +181,7 @@ func (p *plugin) allocate(req *pluginapi.ResourceRequest) (*pluginapi.ResourceAl
 	if err != nil {
 		return nil, err
 	}
+	p.unsaved = true
 	if p.held[req.PodUid] == nil {
 		p.held[req.PodUid] = map[string]*grant{}
 	}
@@ -230,21 +236,22 @@ func (p *plugin) allocate(req *pluginapi.ResourceRequest) (*pluginapi.ResourceAl
 func (p *plugin) RemovePod(_ context.Context, req *pluginapi.RemovePodRequest) (*pluginapi.RemovePodResponse, error) {
 	return call(p, "RemovePod", req, func() (*pluginapi.RemovePodResponse, error) {
 		delete(p.held, req.PodUid)
+		p.unsaved = true
 		return &pluginapi.RemovePodResponse{}, nil
 	})
 }
 
 func (p *plugin) GetResourcesAllocation(context.Context, *pluginapi.GetResourcesAllocationRequest) (*pluginapi.GetResourcesAllocationResponse, error) {
 	return call(p, "GetResourcesAllocation", nil, func() (*pluginapi.GetResourcesAllocationResponse, error) {
-		pods := map[string]*pluginapi.ContainerResources{}
+		pods, bound := map[string]*pluginapi.ContainerResources{}, p.held.bound()
 		for uid, containers := range p.held {
 			// A pod that holds nothing is listed all the same.
 			pods[uid] = &pluginapi.ContainerResources{ContainerResources: map[string]*pluginapi.ResourceAllocation{}}
 			for name, g := range containers {
-				if time.Now().After(g.RampUpUntil) {
-					g.RampUpUntil = time.Time{}
+				if !g.RampUpUntil.IsZero() && time.Now().After(g.RampUpUntil) {
+					g.RampUpUntil, p.unsaved = time.Time{}, true
 				}
-				pods[uid].ContainerResources[name] = &pluginapi.ResourceAllocation{ResourceAllocation: p.policy.entries(p.held, g, true)}
+				pods[uid].ContainerResources[name] = &pluginapi.ResourceAllocation{ResourceAllocation: p.policy.entries(bound, g, true)}
 			}
 		}
 		return &pluginapi.GetResourcesAllocationResponse{PodResources: pods}, nil

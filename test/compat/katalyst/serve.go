@@ -30,6 +30,7 @@ func runPlugins(args []string) error {
 	stateDir := flags.String("state-dir", "/var/lib/katalyst", "folder for the plugins' state and their record of calls")
 	record := flags.Bool("record", true, "keep that record")
 	rampUp := flags.Duration("ramp-up", 30*time.Second, "how long a new shared container may use every pooled CPU")
+	wholeNodes := flags.Bool("whole-nodes", true, "keep other pods off all of a NUMA-bound pod's nodes, as numa_exclusive does, and not just off its CPUs")
 	nicSocket := flags.Int("nic-socket", 0, "the socket that the NIC belongs to")
 	register := flags.Bool("register", false, "call Registration.Register instead of using the skeleton and the plugin watcher")
 	if err := flags.Parse(args); err != nil {
@@ -40,8 +41,8 @@ func runPlugins(args []string) error {
 		return err
 	}
 	policies := map[string]policy{
-		"cpu":     cpuPolicy{machine: machine, rampUp: *rampUp},
-		"memory":  memoryPolicy{machine: machine},
+		"cpu":     cpuPolicy{machine: machine, rampUp: *rampUp, wholeNodes: *wholeNodes},
+		"memory":  memoryPolicy{machine: machine, wholeNodes: *wholeNodes},
 		"network": networkPolicy{machine: machine, socket: *nicSocket},
 	}
 

@@ -64,6 +64,17 @@ func (s grants) boundMain(pod string) *grant {
 	return nil
 }
 
+// bound returns the NUMA-bound pods, which are all that decide where another is.
+func (s grants) bound() grants {
+	bound := grants{}
+	for pod, containers := range s {
+		if s.boundMain(pod) != nil {
+			bound[pod] = containers
+		}
+	}
+	return bound
+}
+
 // unbound returns the nodes that no NUMA-bound pod is on.
 func (s grants) unbound(m machine) machine {
 	return m.where(func(node numaNode) bool {
