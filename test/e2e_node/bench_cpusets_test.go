@@ -101,9 +101,6 @@ func (p pinnedPod) apartFrom(cpus cpuset.CPUSet) bool {
 	return !cpus.IsEmpty() && cpus.Intersection(p.cpus).IsEmpty()
 }
 
-// handsOver is false for the polled plugins. They clear whole NUMA nodes for a pinned pod, which a host with one can't do.
-func (n *benchNode) handsOver() bool { return n.column != withPolled }
-
 // warmUp has an untimed pod come and go on each node.
 func warmUp(ctx context.Context, nodes []*benchNode) {
 	pods := map[*benchNode]pinnedPod{}
@@ -111,9 +108,7 @@ func warmUp(ctx context.Context, nodes []*benchNode) {
 		pods[n] = n.runPinned(ctx)
 	}
 	for _, n := range nodes {
-		if n.handsOver() {
-			n.neighbours.await(ctx, pods[n].apartFrom)
-		}
+		n.neighbours.await(ctx, pods[n].apartFrom)
 		n.DeletePods(ctx, pods[n].Pod)
 	}
 	for _, n := range nodes {
@@ -129,9 +124,6 @@ func (n *benchNode) timeStart(ctx context.Context) {
 
 // timeHandOver has a pinned pod come and go, each when that part of the static CPU manager's period has passed.
 func (n *benchNode) timeHandOver(ctx context.Context, phase float64) {
-	if !n.handsOver() {
-		return
-	}
 	awaitPhase := func(began time.Time) {
 		if awaitCalm([]*benchNode{n}); n.column.static() {
 			time.Sleep((staticPeriod + time.Duration(phase*float64(staticPeriod)) - time.Since(began)%staticPeriod) % staticPeriod)

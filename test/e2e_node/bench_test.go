@@ -24,9 +24,9 @@ import (
 var (
 	benchPods   = flag.Int("bench-pods", 110, "shared pods on each of the benchmark's nodes")
 	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark starts its nodes afresh")
-	benchQuiet  = flag.Duration("bench-quiet", time.Minute, "how long the benchmark watches the quiet nodes, twice in each round")
-	benchStarts = flag.Int("bench-starts", 15, "pinned pods whose start is timed on each node")
-	benchPinned = flag.Int("bench-pinned", 1, "pinned pods whose hand-over is timed on each node")
+	benchQuiet  = flag.Duration("bench-quiet", 90*time.Second, "how long the benchmark watches the quiet nodes, twice in each round")
+	benchStarts = flag.Int("bench-starts", 30, "pinned pods whose start is timed on each node")
+	benchPinned = flag.Int("bench-pinned", 2, "pinned pods whose hand-over is timed on each node")
 	benchPushes = flag.Int("bench-pushes", 200, "changes that the benchmark pushes in each round")
 	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its samples, in the format of Go's benchmarks")
 	benchChart  = flag.String("bench-chart", "", "where the benchmark draws its ratios, as SVG")
@@ -106,11 +106,6 @@ func runBenchRound(ctx context.Context, round int, results benchResults) {
 		n.fill(ctx)
 	}
 	warmUp(ctx, nodes)
-	// Let the kubelets finish their status updates and second syncs.
-	time.Sleep(*benchQuiet / 2)
-	for range 2 {
-		measureQuiet(ctx, nodes)
-	}
 	inTurn((*benchNode).timeLists)
 	for i := range *benchPinned {
 		// Together, the rounds come at evenly spread points of the static CPU manager's period.
@@ -120,6 +115,11 @@ func runBenchRound(ctx context.Context, round int, results benchResults) {
 	for _, n := range nodes {
 		// It would wake for each neighbour that moves, which only with plugins is during a start.
 		Expect(n.neighbours.Kill(ctx)).To(Succeed())
+	}
+	// By now each kubelet has synced its pods a second time, which updates all of their statuses.
+	time.Sleep(*benchQuiet / 6)
+	for range 2 {
+		measureQuiet(ctx, nodes)
 	}
 	for range *benchStarts {
 		inTurn((*benchNode).timeStart)
@@ -160,8 +160,8 @@ func startBenchNode(ctx context.Context, column benchColumn, results benchResult
 	case withBundled:
 		n.plugins = n.StartNUMAPlugins(ctx, reserveCPU0)
 	case withPolled:
-		// While they ramp up, shared pods have every CPU, as in the other columns.
-		n.plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h", "--record=false"))
+		// As in the other columns, shared pods have every CPU but the pinned pod's. That takes a ramp-up that does not end.
+		n.plugins = framework.Must(n.StartProgram(ctx, "katalyst-"+katalyst.Newest, "plugins", "--plugins=cpu,memory", "--ramp-up=24h", "--whole-nodes=false", "--record=false"))
 		n.WaitForPlugins(ctx, "cpu", "memory")
 	}
 	return n

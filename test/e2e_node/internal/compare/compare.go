@@ -44,13 +44,38 @@ func Of(values []float64) Estimate {
 	return e
 }
 
-// Ratio pairs the rounds, which cancels what the machine's drift does to both.
+// Ratio pairs the rounds, which cancels what the machine's drift does to both. It is the Hodges-Lehmann estimate,
+// with the interval of the signed-rank test, which takes two thirds of the samples that Of would for the same width.
 func Ratio(values, base []float64) Estimate {
-	ratios := make([]float64, len(values))
+	var means []float64
 	for i := range values {
-		ratios[i] = values[i] / base[i]
+		for j := range values[:i+1] {
+			means = append(means, math.Sqrt(values[i]/base[i]*values[j]/base[j]))
+		}
 	}
-	return Of(ratios)
+	slices.Sort(means)
+	e, tail := Estimate{math.Inf(-1), Quantile(means, 0.5), math.Inf(1)}, 0.0
+	for i, chance := range rankSumChances(len(values)) {
+		if tail += chance; 2*tail > 0.05 {
+			break
+		}
+		e.Low, e.High = means[i], means[len(means)-1-i]
+	}
+	return e
+}
+
+// rankSumChances returns the chance of each sum of the numbers from 1 to n, if a coin decides whether each counts.
+func rankSumChances(n int) []float64 {
+	chances := make([]float64, n*(n+1)/2+1)
+	chances[0] = 1
+	for rank := 1; rank <= n; rank++ {
+		for sum := rank * (rank + 1) / 2; sum >= 0; sum-- {
+			if chances[sum] /= 2; sum >= rank {
+				chances[sum] += chances[sum-rank] / 2
+			}
+		}
+	}
+	return chances
 }
 
 // Noise is how far from 1 the ratio of the same thing to itself may be.

@@ -2,6 +2,7 @@ package compare
 
 import (
 	"math"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,6 +20,24 @@ func TestIntervalsAreThoseOfTheSignTest(t *testing.T) {
 	assert.Equal(t, Estimate{1, 3.5, 6}, Of(upTo(MinRounds)))
 	assert.Equal(t, Estimate{2, 5.5, 9}, Of(upTo(10)))
 	assert.Equal(t, Estimate{6, 10.5, 15}, Of(upTo(20)))
+}
+
+func TestARatiosIntervalIsThatOfTheSignedRankTest(t *testing.T) {
+	// The logarithms of the ratios are powers of two, so that all of their pairs have different means.
+	ofPowers := func(n int) Estimate {
+		var values []float64
+		for i := range n {
+			values = append(values, 3*math.Exp(float64(int(1)<<i)/1000))
+		}
+		return Ratio(values, slices.Repeat([]float64{3}, n))
+	}
+	logs := func(e Estimate) []float64 {
+		return []float64{1000 * math.Log(e.Low), 1000 * math.Log(e.Median), 1000 * math.Log(e.High)}
+	}
+	assert.True(t, math.IsInf(ofPowers(MinRounds-1).High, 1))
+	// The test's critical value is 0 for 6 pairs, and 8 for 10: that many means are cut from each end.
+	assert.InDeltaSlice(t, []float64{1, 8.5, 32}, logs(ofPowers(MinRounds)), 1e-6)
+	assert.InDeltaSlice(t, []float64{6, 64, 257}, logs(ofPowers(10)), 1e-6)
 }
 
 func TestADifferenceBelowTheNoiseIsNotResolved(t *testing.T) {
