@@ -116,12 +116,6 @@ func warmUp(ctx context.Context, nodes []*benchNode) {
 	}
 }
 
-func (n *benchNode) timeStart(ctx context.Context) {
-	pod := n.runPinned(ctx)
-	n.record(rowRuns, milliseconds(pod.started.Sub(pod.created)))
-	n.DeletePods(ctx, pod.Pod)
-}
-
 // timeHandOver has a pinned pod come and go, each when that part of the static CPU manager's period has passed.
 func (n *benchNode) timeHandOver(ctx context.Context, phase float64) {
 	awaitPhase := func(began time.Time) {

@@ -62,6 +62,9 @@ func (n *benchNode) fill(ctx context.Context) {
 	n.neighbours = watchCpusets(ctx, n.Node, pods...)
 }
 
+// procTick is the unit of CPU time in /proc, on every platform.
+const procTick = 10 * time.Millisecond
+
 // cpuTimes holds what a node's programs had used at some time, with the children that they had waited for.
 type cpuTimes struct {
 	at                        time.Time
@@ -69,8 +72,6 @@ type cpuTimes struct {
 }
 
 func (n *benchNode) readCPUTimes(ctx context.Context) cpuTimes {
-	// /proc counts in hundredths of a second on every platform.
-	const tick = 10 * time.Millisecond
 	times := cpuTimes{at: time.Now()}
 	totals := map[string]*time.Duration{"(kubelet": &times.kubelet, "(numa-plugins": &times.plugins, "(katalyst": &times.plugins, "(containerd": &times.runtime}
 	// Some of the processes that the shell finds have gone by the time cat looks.
@@ -82,7 +83,7 @@ func (n *benchNode) readCPUTimes(ctx context.Context) cpuTimes {
 			}
 			// utime, stime, cutime and cstime.
 			for _, ticks := range strings.Fields(rest)[11:15] {
-				*total += time.Duration(framework.Must(strconv.Atoi(ticks))) * tick
+				*total += time.Duration(framework.Must(strconv.Atoi(ticks))) * procTick
 			}
 		}
 	}

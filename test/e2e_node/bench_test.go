@@ -24,8 +24,8 @@ import (
 var (
 	benchPods   = flag.Int("bench-pods", 110, "shared pods on each of the benchmark's nodes")
 	benchRounds = flag.Int("bench-rounds", compare.MinRounds, "how often the benchmark starts its nodes afresh")
-	benchQuiet  = flag.Duration("bench-quiet", 90*time.Second, "how long the benchmark watches the quiet nodes, twice in each round")
-	benchStarts = flag.Int("bench-starts", 30, "pinned pods whose start is timed on each node")
+	benchQuiet  = flag.Duration("bench-quiet", 75*time.Second, "how long the benchmark watches the quiet nodes, twice in each round")
+	benchStarts = flag.Int("bench-starts", 24, "pinned pods whose start is timed on each node")
 	benchPinned = flag.Int("bench-pinned", 2, "pinned pods whose hand-over is timed on each node")
 	benchPushes = flag.Int("bench-pushes", 200, "changes that the benchmark pushes in each round")
 	benchFile   = flag.String("bench-file", "", "where the benchmark keeps its samples, in the format of Go's benchmarks")
@@ -121,9 +121,7 @@ func runBenchRound(ctx context.Context, round int, results benchResults) {
 	for range 2 {
 		measureQuiet(ctx, nodes)
 	}
-	for range *benchStarts {
-		inTurn((*benchNode).timeStart)
-	}
+	timeStarts(ctx, nodes)
 	inTurn((*benchNode).timePushes)
 }
 
