@@ -28,7 +28,7 @@ type Container struct {
 	// stored is what the runtime has, if that is known. suspect means that it should be asked again.
 	stored  *string
 	suspect bool
-	// agreed is what it has confirmed, until it or systemd is sent something else.
+	// agreed is the CPUs that the runtime last accepted, until it or systemd is sent others.
 	agreed string
 	// sending is where the update that is under way may put it, and unanswered where those that timed out may.
 	sending, unanswered cpumask.Set

@@ -28,7 +28,7 @@ import (
 // Patience is how long an owner waits for a container that should leave its CPUs.
 const Patience = 5 * time.Second
 
-// LookLasts is how long an owner trusts what was last seen of a cgroup. It has mostly just had them all moved.
+// LookLasts is how long an owner trusts what was last seen of a cgroup. The hand-over has usually just read them all.
 const LookLasts = 500 * time.Millisecond
 
 // Key names a container across its restarts.
